@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# Nothing that is run from here may send anything off the machine.
+export WANDB_MODE := offline
+export WANDB_ERROR_REPORTING := false
+export MLFLOW_DISABLE_TELEMETRY := true
+export DO_NOT_TRACK := true
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test bench browser-test pictures
+
+demo: .venv/installed
+	$(BIN)/python examples/demo.py
+
+# Keras fixes its backend at import, so its tests run once for each.
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2 --dist loadfile
+	KERAS_BACKEND=jax $(BIN)/pytest -m keras
+	KERAS_BACKEND=torch $(BIN)/pytest -m keras
+
+bench: .venv/installed
+	$(BIN)/pip install --quiet --no-deps timm==1.0.32
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/peers.py
+
+# Needs Chromium on PATH, or its path in CHROMIUM.
+browser-test: .venv/installed
+	$(BIN)/pytest -m browser
+
+pictures: .venv/installed
+	$(BIN)/python docs/draw_pictures.py
+	LRLOG_SCREENSHOTS=docs/pictures $(BIN)/pytest -m browser
+
+# torch goes first, so that no other package picks a different build of it.
+.venv/installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $$(grep '^torch==' requirements-dev.txt)
+	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+	touch $@

@@ -1,0 +1,3 @@
+from lrlog.cli.main import main
+
+main()

@@ -1,0 +1,75 @@
+"""Checks of the numbers that users pass in."""
+
+import math
+import numbers
+import operator
+import reprlib
+from typing import Any
+
+
+class FieldError(ValueError):
+    """A bad argument. It carries its name, so that a file's reader can point to its line."""
+
+    def __init__(self, field: str, expected: str, value: object) -> None:
+        super().__init__(field, expected, reprlib.repr(value))
+        self.field = field
+
+    def __str__(self) -> str:
+        return "{} must be {}, got {}".format(*self.args)
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def whole(field: str, value: Any, minimum: int = 0) -> int:
+    """`value` as an int. Floats such as `1e4` pass when they are whole."""
+    if not (is_number(value) and math.isfinite(value) and value == int(value) >= minimum):
+        raise FieldError(field, f"a whole number of {minimum} or more", value)
+    return int(value)
+
+
+def number(field: str, value: Any, minimum: float = 0) -> float:
+    if not (is_number(value) and math.isfinite(value) and value >= minimum):
+        bound = f" of {minimum:g} or more" if math.isfinite(minimum) else ""
+        raise FieldError(field, f"a finite number{bound}", value)
+    return float(value)
+
+
+def positive(field: str, value: Any) -> float:
+    if not (is_number(value) and math.isfinite(value) and value > 0):
+        raise FieldError(field, "a finite number above 0", value)
+    return float(value)
+
+
+def flag(field: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise FieldError(field, "True or False", value)
+    return value
+
+
+def as_step(step: Any) -> int:
+    """An update's number, from an int or any framework's integer scalar."""
+    try:
+        if not isinstance(step, bool) and (index := operator.index(step)) >= 0:
+            return index
+    except TypeError:
+        pass
+    raise FieldError("step", "an integer of 0 or more", step)
+
+
+def as_rate(rate: Any) -> float:
+    """A float, from a number or any framework's scalar."""
+    try:
+        if not isinstance(rate, bool | str | bytes):
+            return float(rate)
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise TypeError(
+        f"a learning rate must be one number, got {reprlib.repr(rate)}; "
+        "pass a float or a scalar tensor, and for a schedule its value: schedule(step)"
+    )

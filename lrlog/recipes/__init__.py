@@ -1,0 +1,1 @@
+"""The learning-rate part of SparseML's recipes. See docs/recipes.md."""

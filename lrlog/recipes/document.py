@@ -1,0 +1,168 @@
+"""A YAML or Markdown file as a tree of text that remembers its lines.
+
+The tree is built from the parser's events, so no tag ever builds an object, and a limit is
+noticed as soon as it is passed.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lrlog.messages import log
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # with every alias expanded
+
+_COMMENTS = re.compile(r"(\s*<!--.*?-->)*", re.DOTALL)
+_FENCE = re.compile(r"^---+[ \t]*$", re.MULTILINE)
+_WORDS = {"": None, "~": None, "null": None, "true": True, "yes": True, "on": True}
+_WORDS |= {"false": False, "no": False, "off": False}
+
+
+@dataclass(eq=False)
+class Node:
+    value: "str | list[Node] | dict[str, Node]"
+    line: int
+    tag: str | None = None
+    size: int = 1  # values within it, aliases expanded
+    depth: int = 0  # levels below it
+
+
+class Mistake(ValueError):
+    """Something wrong at a line of the file."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+    def within(self, path: Path) -> ValueError:
+        return ValueError(f"{path}, line {self.line}: {self}")
+
+
+def scalar(text: str) -> Any:
+    """What a person means by `text`: `5E-4` is a number, quoted or not."""
+    if (word := text.strip().lower()) in _WORDS:
+        return _WORDS[word]
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def plain(node: Node) -> Any:
+    if isinstance(node.value, dict):
+        return {key: plain(item) for key, item in node.value.items()}
+    return scalar(node.value) if isinstance(node.value, str) else [plain(n) for n in node.value]
+
+
+def read_document(path: Path) -> Node:
+    """Raises `Mistake`."""
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise Mistake(1, f"the file is larger than the limit of {MAX_BYTES:,} bytes")
+    try:
+        text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Mistake(line, "this is not UTF-8 text; save the file as UTF-8") from None
+    text = _front_matter(text, is_markdown=path.suffix.lower() in (".md", ".markdown"))
+    try:
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # where PyYAML has libyaml
+        return _Builder(path, yaml.parse(text, loader)).document()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        tabs = "\t" in "".join(text.split("\n")[line - 1 : line])
+        hint = "; indent with spaces, not tabs" if tabs else ""
+        raise Mistake(line, f"not valid YAML: {error.problem}{hint}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise Mistake(line, "not valid YAML: a control character; save as UTF-8 text") from None
+
+
+def _front_matter(text: str, is_markdown: bool) -> str:
+    """The YAML within `text`, on the lines where it stood."""
+    start = comments.end() if (comments := _COMMENTS.match(text)) else 0
+    opening = _FENCE.search(text, start)
+    if (is_markdown or start) and opening and not text[start : opening.start()].strip():
+        start = opening.end()
+        if closing := _FENCE.search(text, start):
+            text = text[: closing.start()]
+    return "\n" * text.count("\n", 0, start) + text[start:]
+
+
+class _Builder:
+    def __init__(self, path: Path, events: Iterator[Any]) -> None:
+        self._path = path
+        self._events = events
+        self._anchors: dict[str, Node] = {}
+        self._values = 0
+
+    def document(self) -> Node:
+        root = Node("", 1)
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent) and (node := self._node(event, 0)).value != "":
+                if root.value != "":
+                    raise Mistake(
+                        node.line,
+                        "a second YAML document begins; keep one, or if this is Markdown, "
+                        "name the file .md",
+                    )
+                root = node
+        return root
+
+    def _node(self, event: Any, depth: int) -> Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            if (node := self._anchors.get(event.anchor or "")) is None:
+                name = event.anchor
+                raise Mistake(line, f"the alias *{name} is undefined; expected &{name} above it")
+            self._count(line, node.size, depth + node.depth)
+            return node
+        before = self._values
+        self._count(line, 1, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            node = Node(event.value, line, event.tag)
+        else:
+            children = []
+            while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
+                children.append((child.start_mark.line + 1, self._node(child, depth + 1)))
+            is_list = isinstance(event, yaml.SequenceStartEvent)
+            value = [node for _, node in children] if is_list else self._mapping(children)
+            below = 1 + max((node.depth for _, node in children), default=0)
+            node = Node(value, line, event.tag, self._values - before, below)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _mapping(self, children: list[tuple[int, Node]]) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for (line, key), (_, item) in zip(children[::2], children[1::2], strict=True):
+            if not isinstance(key.value, str):
+                raise Mistake(line, "a key must be a name, not a list or a mapping")
+            if key.value == "<<":
+                for source in item.value if isinstance(item.value, list) else [item]:
+                    if not isinstance(source.value, dict):
+                        raise Mistake(line, "<< must be followed by the alias of a mapping")
+                    merged = source.value | merged
+                continue
+            if key.value in own:
+                log.warning(
+                    "%s, line %d: %r is given twice; the last counts, as in SparseML",
+                    *(self._path, line, key.value),
+                )
+            own[key.value] = item
+        return merged | own
+
+    def _count(self, line: int, values: int, depth: int) -> None:
+        self._values += values
+        if depth > MAX_DEPTH:
+            raise Mistake(line, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if self._values > MAX_VALUES:
+            raise Mistake(line, f"more values than the limit of {MAX_VALUES:,}, aliases expanded")

@@ -1,0 +1,83 @@
+"""The few operations that let one formula serve floats, arrays and traced tensors.
+
+Formulas do their step arithmetic in integers and call `real` last, because float32 cannot tell
+2**24 from 2**24 + 1.
+"""
+
+import bisect
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lrlog.checks import FieldError
+
+
+@dataclass(frozen=True, slots=True)
+class Ops:
+    at_most: Callable[[Any, int], Any]
+    real: Callable[[Any], Any]  # integer steps as floats
+    sin: Callable[[Any], Any]
+    power: Callable[[float, Any], Any]  # a constant base to a varying exponent
+    # branch(step, boundaries, parts, ops): the value of the part that holds `step`. A part is a
+    # formula with the shift from `step` to its own step.
+    branch: Callable[[Any, Sequence[int], Sequence[tuple[Any, int]], "Ops"], Any]
+
+
+def _branch(
+    step: int, boundaries: Sequence[int], parts: Sequence[tuple[Any, int]], ops: Ops
+) -> Any:
+    formula, shift = parts[bisect.bisect_right(boundaries, step)]
+    return formula(step + shift, ops)
+
+
+SCALAR = Ops(lambda x, limit: x if x < limit else limit, float, math.sin, operator.pow, _branch)
+
+
+def prepare(step: Any) -> tuple[Any, Ops]:
+    """`step` as integers of 0 or more, and the operations of the library that it belongs to.
+
+    A library that made `step` is loaded already, so none is imported here.
+    """
+    if isinstance(step, int | float) and not isinstance(step, bool):
+        return max(step, 0), SCALAR
+    if (np := sys.modules.get("numpy")) and isinstance(step, np.ndarray | np.generic):
+        if isinstance(step, np.generic):
+            return prepare(step.item())
+        return _arrays(np, step.astype(np.int64), lambda x: x * 1.0)
+    if (torch := sys.modules.get("torch")) and isinstance(step, torch.Tensor):
+        return _arrays(torch, step.long(), lambda x: x.float())
+    if (jax := sys.modules.get("jax")) and isinstance(step, jax.Array):
+        return _arrays(jax.numpy, step.astype(int), lambda x: x.astype(float))
+    if (tf := sys.modules.get("tensorflow")) and tf.is_tensor(step):
+        return _arrays(tf, tf.cast(step, tf.int64), lambda x: tf.cast(x, tf.float32))
+    if (keras := sys.modules.get("keras")) and isinstance(step, keras.Variable):
+        return prepare(step.value)
+    raise FieldError("step", "an integer, or an array or tensor of them", step)
+
+
+def _arrays(library: Any, step: Any, real: Callable[[Any], Any]) -> tuple[Any, Ops]:
+    where = library.where
+
+    def not_negative(steps: Any) -> Any:
+        return where(steps > 0, steps, steps * 0)
+
+    def branch(
+        step: Any, boundaries: Sequence[int], parts: Sequence[tuple[Any, int]], ops: Ops
+    ) -> Any:
+        values = (formula(not_negative(step + shift), ops) for formula, shift in parts)
+        chosen = next(values)
+        for boundary, value in zip(boundaries, values, strict=True):
+            chosen = where(step >= boundary, value, chosen)
+        return chosen
+
+    return not_negative(step), Ops(
+        at_most=lambda x, limit: where(x < limit, x, x * 0 + limit),
+        real=real,
+        sin=library.sin,
+        # A float32 base near 1 has lost the digits that a large exponent needs; its log has not.
+        power=lambda base, exponent: library.exp(exponent * math.log(base)),
+        branch=branch,
+    )

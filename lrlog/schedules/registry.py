@@ -1,0 +1,153 @@
+"""Schedules from configurations, with the type names and defaults of eight_mile."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, overload
+
+from lrlog.checks import FieldError, number, whole
+from lrlog.messages import log, nearest, suggest
+from lrlog.schedules import composition, curves
+from lrlog.schedules.base import TYPE_KEY, Schedule
+
+_Factory = TypeVar("_Factory", bound=Callable[..., Any])
+
+
+def _composite(warm: Any, rest: Any, plateau_steps: int = 0) -> Schedule:
+    shipped_warmup = isinstance(warm, curves.LinearWarmup)
+    users_warmup = not isinstance(warm, Schedule) and hasattr(warm, "warmup_steps")
+    if not shipped_warmup and not users_warmup:
+        raise FieldError("the first of two schedulers", "a warmup, such as 'warmup_linear'", warm)
+    boundary = warm.warmup_steps + whole("plateau_steps", plateau_steps)
+    return composition.Chain([warm, rest], [boundary])
+
+
+# Type name: what builds it, and the defaults that only configurations have.
+_TYPES: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    "default": (curves.Constant, {}),
+    "warmup_linear": (curves.LinearWarmup, {"warmup_steps": 16000}),
+    "linear": (curves.Linear, {"decay_steps": 1000}),
+    "cosine": (curves.Cosine, {"decay_steps": 1000}),
+    "clr": (curves.Triangular, {"max_lr": 0.01, "decay_steps": 1000}),
+    "piecewise": (composition.Piecewise, {}),
+    "zaremba": (composition.Zaremba, {}),
+    "invtime": (curves.InverseTime, {"decay_steps": 16000, "decay_rate": 0.05}),
+    "exponential": (curves.Exponential, {"decay_steps": 16000, "decay_rate": 0.5}),
+    "composite": (_composite, {}),
+    "polynomial": (curves.Polynomial, {"decay_steps": 1000}),
+    "invsqrt": (curves.InverseSqrt, {"decay_steps": 16000}),
+    "sawtooth": (curves.Sawtooth, {}),
+    "cosine_restarts": (composition.CosineRestarts, {}),
+    "one_cycle": (composition.OneCycle, {}),
+    "warmup_stable_decay": (composition.WarmupStableDecay, {}),
+    "mlperf": (composition.PolynomialDecayWithWarmup, {}),
+    "chain": (composition.Chain, {}),
+}
+Schedule._type_names.update(
+    {cls: name for name, (cls, _) in _TYPES.items() if isinstance(cls, type)}
+)
+
+
+def create_lr_scheduler(**config: Any) -> Any:
+    """The schedule that `lr_scheduler_type` names, or None without that key.
+
+    A configuration may describe a whole training set-up, so unrelated keys are ignored.
+    """
+    names = config.get(TYPE_KEY)
+    if names is None:
+        _warn_of_misspellings(config, {TYPE_KEY})
+        return None
+    names = list(names) if isinstance(names, list | tuple) else [names]
+    if len(names) not in (1, 2):
+        raise FieldError(TYPE_KEY, "one type, or a warmup and one more", names)
+    known = {TYPE_KEY, "plateau_steps"}.union(*map(_keys, names))
+    _warn_of_misspellings(config, known)
+    parts = [_build(name, config) for name in names]
+    if len(parts) == 1:
+        return parts[0]
+    return _composite(parts[0], parts[1], _value(config.get("plateau_steps", 0)))
+
+
+def from_dict(config: Mapping[str, Any]) -> Schedule:
+    """The schedule that `Schedule.to_dict` saved. Here an unknown key is an error."""
+    if not isinstance(config, Mapping) or TYPE_KEY not in config:
+        raise FieldError("a saved schedule", f"a mapping with the key {TYPE_KEY!r}", config)
+    known = _keys(config[TYPE_KEY]) | {TYPE_KEY}
+    for key in config:
+        if key not in known:
+            raise ValueError(f"unknown parameter {key!r}; {suggest(str(key), known)}")
+    return curves.as_schedule(_build(config[TYPE_KEY], config))
+
+
+@overload
+def register_lr_scheduler(cls: _Factory, name: str | None = None) -> _Factory: ...
+@overload
+def register_lr_scheduler(*, name: str | None = None) -> Callable[[_Factory], _Factory]: ...
+
+
+def register_lr_scheduler(cls: Any = None, name: str | None = None) -> Any:
+    """Add a class whose instances map a step to a rate, under `name` or else its own name."""
+    if cls is None:
+        return lambda cls: register_lr_scheduler(cls, name)
+    if not callable(cls):
+        raise TypeError(f"expected a class; to choose its name, write name={cls!r}")
+    name = name or cls.__name__
+    if name in _TYPES:
+        raise ValueError(f"the scheduler type {name!r} is taken; choose another with name=")
+    _TYPES[name] = (cls, {})
+    return cls
+
+
+def _parameters(name: Any) -> Mapping[str, inspect.Parameter]:
+    if not isinstance(name, str) or name not in _TYPES:
+        raise ValueError(f"unknown {TYPE_KEY} {name!r}; {suggest(str(name), _TYPES)}")
+    return inspect.signature(_TYPES[name][0]).parameters
+
+
+def _keys(name: Any) -> set[str]:
+    keys = set(_parameters(name))
+    return keys | {alias for alias, key in (("eta", "lr"), ("alpha", "end_lr")) if key in keys}
+
+
+def _build(name: str, config: Mapping[str, Any]) -> Any:
+    factory, defaults = _TYPES[name]
+    parameters = _parameters(name)
+    given = defaults | {key: value for key, value in config.items() if value is not None}
+    given.setdefault("lr", given.get("eta", 1.0))
+    if "end_lr" in parameters and "alpha" in given and "end_lr" not in given:
+        given["end_lr"] = number("alpha", _value(given["alpha"])) * number(
+            "lr", _value(given["lr"])
+        )
+
+    arguments: dict[str, Any] = {}
+    for key, parameter in parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            arguments = {k: v for k, v in given.items() if k != TYPE_KEY} | arguments
+        elif key in given:
+            arguments[key] = _value(given[key])
+        elif (
+            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
+        ):
+            raise ValueError(f"the scheduler type {name!r} needs the parameter {key!r}")
+    return factory(**arguments)
+
+
+def _value(value: Any) -> Any:
+    """A nested schedule built, and a number read: YAML 1.1 takes `1e-3` for text."""
+    if isinstance(value, Mapping) and TYPE_KEY in value:
+        return create_lr_scheduler(**value)
+    if isinstance(value, list):
+        return [_value(item) for item in value]
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def _warn_of_misspellings(config: Mapping[str, Any], known: set[str]) -> None:
+    unset = known - set(config)
+    for key in sorted(set(config) - known):
+        meant = nearest(key, unset, cutoff=0.8)
+        if key == "learning_rate" and {"lr", "eta"} <= unset:
+            meant = "lr"
+        if meant:
+            log.warning("the key %r is ignored; did you mean %r?", key, meant)

@@ -1,0 +1,1 @@
+"""The base class of sinks, and the sinks that need no tracker."""

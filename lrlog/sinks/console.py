@@ -1,0 +1,12 @@
+from collections.abc import Sequence
+
+from lrlog.points import Point
+from lrlog.sinks.base import Sink
+
+
+class ConsoleSink(Sink):
+    """Prints a line for each point to standard output."""
+
+    def write(self, points: Sequence[Point]) -> None:
+        lines = "".join(f"step {p.step}: {p.tag} = {p.value:.6g}\n" for p in points)
+        print(lines, end="", flush=True)
