@@ -1,0 +1,1 @@
+"""All that imports a framework or a tracker. Installed as `lrlog.integrations`."""

@@ -1,0 +1,82 @@
+"""Turns what a Keras optimizer shows around each batch into the rates of its updates."""
+
+from collections.abc import Callable
+
+from lrlog.driving import TWO_OWNERS, rate_function
+from lrlog.integrations.keras import variables
+from lrlog.integrations.keras.driver import Driver
+from lrlog.integrations.keras.lars import LARS
+from lrlog.integrations.keras.neighbours import Neighbours
+from lrlog.integrations.keras.optimizer import OptimizerView
+from lrlog.integrations.keras.rates import Rates
+from lrlog.logger import Logger
+from lrlog.messages import Unknown
+from lrlog.options import Options
+from lrlog.sinks.base import Sink
+from lrlog.tags import extra_stem
+
+
+class KerasLogger(Logger):
+    """One `fit`. The schedule, if any, leaves the rate alone before update `drives_from`."""
+
+    def __init__(
+        self,
+        view: OptimizerView,
+        sinks: list[Sink] | None,
+        options: Options,
+        neighbours: Neighbours,
+        epoch_length: float | None,
+        drives_from: int,
+    ) -> None:
+        self._view = view
+        self._driver = None
+        if options.schedule is not None:
+            view.check_settable("schedule=")
+            self._driver = Driver(rate_function(options.schedule, epoch_length, view.plain_rate()))
+        self._drives_from = drives_from
+        self._rates = Rates(view, options, neighbours)
+        self._layers = _layer_readers(view, options) if "layer_rates" in options.extras else {}
+        self._updated = False
+        super().__init__(sinks, options, neighbours.runs(), epoch_length=epoch_length)
+
+    def begin_epoch(self, epoch: int) -> None:
+        """A callback may have loaded a checkpoint since the last batch."""
+        self._epoch, self._step = epoch, self._view.recount()
+
+    def before_batch(self) -> None:
+        if (
+            self._driver
+            and self._step >= self._drives_from
+            and self._driver.drive(self._view, self._step)
+        ):
+            self._warn.once(TWO_OWNERS, self._step)
+        self._rates.before_batch()
+
+    def after_batch(self) -> None:
+        """Keras's count is the only thing to trust: a batch may hold no update, or several."""
+        first, self._step = self._step, self._view.count()
+        for step in range(first, self._step):
+            self._updated = True
+            self._record(step, self._rates.of_update(step, self._leave_out))
+            if self._layers and self._is_sampled(step):
+                if step == self._step - 1:
+                    self._sample()
+                else:
+                    self._leave_out(
+                        "layer_rates", Unknown("only an execution's last update shows them")
+                    )
+
+    def _sample(self) -> None:
+        if self._updated and self._layers:
+            rates = {tag: rate for tag, read in self._layers.items() if not (rate := read()) < 0}
+            self._record(self._step - 1, rates, sampled=True)
+
+
+def _layer_readers(view: OptimizerView, options: Options) -> dict[str, Callable[[], float]]:
+    if not isinstance(view.optimizer, LARS):
+        raise ValueError('extras=("layer_rates",) needs lrlog.integrations.keras.LARS')
+    stem = extra_stem(options.tag, "layer_rates")
+    return {
+        f"{stem}/{path}": variables.reader(view.model, variable)
+        for path, variable in view.optimizer._latest_rates()
+    }

@@ -1,0 +1,68 @@
+"""The values of a Keras schedule object, at a small part of the cost of calling it."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from lrlog.integrations.keras.schedule import Native
+from lrlog.integrations.keras.variables import backend_of
+
+_BLOCK = 4096  # steps worked out together; they cost about as much as one
+_TAKE_VECTORS = (
+    "CosineDecay",
+    "CosineDecayRestarts",
+    "ExponentialDecay",
+    "InverseTimeDecay",
+    "PiecewiseConstantDecay",
+    "PolynomialDecay",
+)
+
+
+def lookup(schedule: Any, model: Any) -> Callable[[int], float]:
+    """A function from the optimizer's own step to the rate."""
+    if isinstance(schedule, Native):
+        return lambda step: schedule.schedule(step // schedule.accumulation_steps)
+    backend, kind = backend_of(model), type(schedule)
+    tensor = _tensorflow_steps if backend == "tensorflow" else keras.ops.convert_to_tensor
+    built_in = kind.__module__.partition(".")[0] in ("keras", "tf_keras")
+    is_keras_2_piecewise = kind.__name__ == "PiecewiseConstantDecay" and not isinstance(
+        model, keras.Model
+    )
+    if built_in and kind.__name__ in _TAKE_VECTORS and not is_keras_2_piecewise:
+
+        @functools.lru_cache(maxsize=1)
+        def block(index: int) -> list[float]:
+            steps = np.arange(index * _BLOCK, (index + 1) * _BLOCK)
+            return _vector(schedule, steps, tensor).tolist()  # type: ignore[no-any-return]
+
+        return lambda step: block(step // _BLOCK)[step % _BLOCK]
+
+    # A user's schedule may read variables, so it is asked at each update, compiled as the step is.
+    if not model.run_eagerly and backend == "jax":
+        schedule = sys.modules["jax"].jit(schedule)
+    elif not model.run_eagerly and backend == "tensorflow":
+        schedule = sys.modules["tensorflow"].function(schedule)
+    return lambda step: float(schedule(tensor(step)))
+
+
+def _vector(schedule: Any, steps: Any, tensor: Callable[[Any], Any]) -> Any:
+    if getattr(schedule, "warmup_target", None) is None:
+        rates = schedule(tensor(steps))
+        return np.array(rates.tolist() if hasattr(rates, "tolist") else rates)
+    # CosineDecay with a warmup takes no vector, though the same decay without one does.
+    first, peak, warmup = (
+        schedule.initial_learning_rate,
+        schedule.warmup_target,
+        schedule.warmup_steps,
+    )
+    decay = type(schedule)(float(peak), schedule.decay_steps, schedule.alpha)
+    after = _vector(decay, np.maximum(steps - warmup, 0), tensor)
+    return np.where(steps < warmup, first + (peak - first) * steps / max(warmup, 1), after)
+
+
+def _tensorflow_steps(steps: Any) -> Any:
+    return sys.modules["tensorflow"].constant(steps, dtype="int64")

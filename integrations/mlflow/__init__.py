@@ -1,0 +1,1 @@
+"""MLflow runs, written and read."""

@@ -1,0 +1,1 @@
+"""TensorBoard's event files, written and read without TensorFlow."""

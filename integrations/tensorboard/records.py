@@ -1,0 +1,48 @@
+"""The TFRecord framing of an event file.
+
+TensorBoard's own writer computes its checksums in pure Python, which would be most of the cost
+of a point, and its readers import TensorFlow wherever that is installed.
+"""
+
+import functools
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from lrlog.messages import needs_extra
+
+with needs_extra("tensorboard"):
+    import google_crc32c
+
+SUFFIX = ".lrlog"  # ends the name of each event file that lrlog writes
+
+_LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
+_HEADER_SIZE = _LENGTH.size + _CHECKSUM.size
+
+
+def frame(data: bytes) -> bytes:
+    return _header(len(data)) + data + _checksum(data)
+
+
+def unframe(path: Path) -> Iterator[bytes]:
+    """The records of a file up to the first torn one, as TensorBoard reads it."""
+    with path.open("rb") as file:
+        while len(header := file.read(_HEADER_SIZE)) == _HEADER_SIZE:
+            (length,) = _LENGTH.unpack_from(header)
+            if header != _header(length):
+                return
+            data = file.read(length)
+            if file.read(_CHECKSUM.size) != _checksum(data):
+                return
+            yield data
+
+
+@functools.lru_cache(maxsize=1024)
+def _header(length: int) -> bytes:
+    packed = _LENGTH.pack(length)
+    return packed + _checksum(packed)
+
+
+def _checksum(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return _CHECKSUM.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)

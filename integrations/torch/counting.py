@@ -1,0 +1,34 @@
+"""An optimizer's count of updates."""
+
+import inspect
+
+import torch
+
+# In the first param group. A key there survives `state_dict`, loading where lrlog is not
+# installed, and distributed checkpoints; a top-level key does not.
+COUNT = "lrlog_step"
+
+
+def restored_count(optimizer: torch.optim.Optimizer, fallback: int = 0) -> int:
+    """Our own count if the optimizer has one, else its parameters', else `fallback`."""
+    ours = optimizer.param_groups[0].get(COUNT)
+    states = [state for state in optimizer.state.values() if isinstance(state, dict)]
+    theirs = max((int(state["step"]) for state in states if "step" in state), default=0)
+    theirs = theirs or int(optimizer.param_groups[0].get("k", 0))  # the schedule-free family's
+    if ours is None:
+        return theirs or fallback
+    # Theirs is ahead if training went on without lrlog, and by one after a phantom step.
+    return theirs if theirs > ours + 1 else int(ours)
+
+
+def in_phantom_step() -> bool:
+    """Whether distributed checkpointing is stepping at rate 0, only to create the state.
+
+    Nothing but the private name of the caller tells that from a warmup's first update.
+    """
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == "_init_optim_state":
+            return True
+        frame = frame.f_back
+    return False

@@ -1,0 +1,97 @@
+"""Sets each param group's rate from a schedule."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from lrlog.checks import number
+from lrlog.driving import Plan, rate_function
+from lrlog.recipes.recipe import Recipe
+
+Group = dict[str, Any]
+
+# Kept in each group, where they survive a checkpoint.
+_START = "lrlog_start_lr"  # its rate before any schedule
+_IMPLIED = "lrlog_implied_mult"  # whether its "lr_mult" was worked out from that, not given
+
+
+class Driver:
+    def __init__(self, plan: Plan, steps_per_epoch: float | None) -> None:
+        self._plan = plan
+        self._steps_per_epoch = steps_per_epoch
+        self._functions: list[Callable[[int], float]] = []
+        self._marks: list[object] = []  # each group's rate as it was left
+
+    def adopt(self, groups: Sequence[Group]) -> None:
+        """Take these groups on as they are: at the start, after a load, or when one is added."""
+        if isinstance(self._plan, Recipe):
+            self._plan._check_groups(len(groups))
+        for group in groups:
+            if group.get("lr") is None:
+                raise ValueError(
+                    "this optimizer sets its own rate (lr=None), so a schedule cannot; "
+                    "for Adafactor, pass a number as lr, and relative_step=False"
+                )
+            group.setdefault(_START, float(group.get("initial_lr") or group["lr"]))
+            if "lr_mult" not in group:
+                group["lr_mult"] = _implied_mult(group[_START], groups[0])
+                group[_IMPLIED] = True
+            group["lr_mult"] = number("lr_mult", group["lr_mult"])
+        self._functions = [
+            rate_function(
+                self._plan, self._steps_per_epoch, group[_START], index, self._mult(group)
+            )
+            for index, group in enumerate(groups)
+        ]
+        self._marks = [_mark(group["lr"]) for group in groups]
+
+    def rates(self, groups: Sequence[Group], step: int) -> list[float]:
+        if len(groups) != len(self._functions) or _START not in groups[0]:
+            self.adopt(groups)
+        rates, last, rate = [], None, 0.0
+        for group, function in zip(groups, self._functions, strict=False):
+            if function is not last:  # the groups of a schedule share one call
+                last, rate = function, function(step)
+            rates.append(rate * self._mult(group))
+        return rates
+
+    def drive(self, groups: Sequence[Group], step: int) -> bool:
+        """Set the rates of update `step`. Returns whether something else had changed any."""
+        contested, marks = False, self._marks
+        for index, rate in enumerate(self.rates(groups, step)):
+            current = groups[index]["lr"]
+            contested = contested or (marks is self._marks and _mark(current) != marks[index])
+            if isinstance(current, torch.Tensor):
+                self._marks[index] = _mark(current.fill_(rate))
+            else:
+                self._marks[index] = groups[index]["lr"] = rate
+        return contested
+
+    def _mult(self, group: Group) -> float:
+        """A recipe's rates are absolute: only a multiplier that the user gave scales them."""
+        mult: float = group["lr_mult"]
+        return 1.0 if _IMPLIED in group and type(self._plan) is Recipe else mult
+
+
+def _implied_mult(start: float, first: Group) -> float:
+    first_start: float = first[_START]
+    first_mult: float = first.get("lr_mult", 1.0)
+    if start == first_start:
+        return first_mult
+    if not first_start:
+        raise ValueError(
+            "the first group starts at rate 0, so the others' rates are no multiple of it; "
+            'give each group its "lr_mult"'
+        )
+    return start / first_start * first_mult
+
+
+def _mark(rate: Any) -> object:
+    """Something that changes when `rate` does, without a wait for its device.
+
+    `_version` is private, but it is how autograd itself notices a change in place.
+    """
+    if type(rate) is float or not isinstance(rate, torch.Tensor):
+        return rate
+    return rate.item() if rate.is_cpu else (id(rate), rate._version)

@@ -1,0 +1,138 @@
+"""LARS for PyTorch."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+
+from lrlog.checks import number, positive
+from lrlog.patterns import Patterns
+
+_NO_DECAY, _NO_ADAPTATION = "exclude_from_weight_decay", "exclude_from_layer_adaptation"
+
+
+class LARS(torch.optim.Optimizer):
+    """Layer-wise adaptive rate scaling, with the arithmetic of the TensorFlow Model Garden's.
+
+    `params` is `model.named_parameters()`, or groups of such pairs. The exclusions are regular
+    expressions, searched in a parameter's name; the second list defaults to the first.
+    """
+
+    _latest_rates: Sequence[tuple[list[str], torch.Tensor]] = ()  # adapted layers' names and rates
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float | torch.Tensor = 0.01,
+        momentum: float = 0.9,
+        weight_decay: float = 0.0,
+        eeta: float = 0.001,
+        nesterov: bool = False,
+        classic_momentum: bool = True,
+        exclude_from_weight_decay: Sequence[str] | None = None,
+        exclude_from_layer_adaptation: Sequence[str] | None = None,
+    ) -> None:
+        exclusions = {_NO_DECAY: Patterns(_NO_DECAY, exclude_from_weight_decay)}
+        if exclude_from_layer_adaptation is not None:
+            exclusions[_NO_ADAPTATION] = Patterns(_NO_ADAPTATION, exclude_from_layer_adaptation)
+        defaults = {
+            "lr": lr if isinstance(lr, torch.Tensor) else number("lr", lr),
+            "momentum": number("momentum", momentum),
+            "weight_decay": number("weight_decay", weight_decay),
+            "eeta": positive("eeta", eeta),
+            "nesterov": nesterov,
+            "classic_momentum": classic_momentum,
+            _NO_DECAY: exclusions[_NO_DECAY].texts,
+            _NO_ADAPTATION: exclusions.get(_NO_ADAPTATION, exclusions[_NO_DECAY]).texts,
+        }
+        super().__init__(params, defaults)
+        names = [name for group in self.param_groups for name in group.get("param_names", ())]
+        if not names and any(patterns.texts for patterns in exclusions.values()):
+            raise TypeError(
+                "the exclusions need the parameters' names; pass model.named_parameters()"
+            )
+        for patterns in exclusions.values():
+            patterns.warn_of_unused(names)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        # Sorted out first, so that a sparse gradient is refused before any weight has moved.
+        batches = [
+            (group, kind, members)
+            for index, group in enumerate(self.param_groups)
+            for kind, members in _by_kind(index, group).items()
+        ]
+        latest = []
+        for group, (decayed, adapted, *_), members in batches:
+            rates = self._update(group, list(members.values()), decayed, adapted)
+            if adapted:
+                latest.append((list(members), rates))
+        self._latest_rates = latest
+        return loss
+
+    def _update(
+        self, group: dict[str, Any], weights: list[Any], decayed: bool, adapted: bool
+    ) -> Any:
+        """Update tensors of one kind together. Returns their rates; nothing leaves the device."""
+        momentum, decay = group["momentum"], group["weight_decay"] if decayed else 0
+        grads = [weight.grad for weight in weights]
+        if decay:
+            grads = torch._foreach_add(grads, weights, alpha=decay)
+        for weight in weights:
+            if "momentum_buffer" not in self.state[weight]:
+                self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        buffers = [self.state[weight]["momentum_buffer"] for weight in weights]
+
+        def rates_for(updates: list[Any]) -> Any:
+            trust = _trust(weights, updates, group["eeta"]) if adapted else _ones(weights)
+            return trust * group["lr"]
+
+        torch._foreach_mul_(buffers, momentum)
+        if group["classic_momentum"]:
+            rates = rates_for(grads)
+            torch._foreach_addcmul_(buffers, grads, rates.unbind())
+            if group["nesterov"]:
+                torch._foreach_addcmul_(weights, grads, rates.unbind(), value=-1)
+            torch._foreach_sub_(weights, buffers, alpha=momentum if group["nesterov"] else 1)
+        else:
+            torch._foreach_add_(buffers, grads)
+            updates = (
+                torch._foreach_add(grads, buffers, alpha=momentum) if group["nesterov"] else buffers
+            )
+            rates = rates_for(updates)
+            torch._foreach_addcmul_(weights, updates, rates.unbind(), value=-1)
+        return rates
+
+
+def _by_kind(index: int, group: dict[str, Any]) -> dict[tuple[Any, ...], dict[str, Any]]:
+    """The parameters that have a gradient, by name, in sets that one operation can update."""
+    no_decay, no_adaptation = (Patterns(key, group[key]) for key in (_NO_DECAY, _NO_ADAPTATION))
+    names = group.get("param_names") or [f"{index}.{i}" for i in range(len(group["params"]))]
+    kinds: defaultdict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
+    for name, weight in zip(names, group["params"], strict=True):
+        if weight.grad is None:
+            continue
+        if weight.grad.is_sparse:
+            raise RuntimeError(f"LARS needs dense gradients; build {name} with sparse=False")
+        kind = not no_decay.match(name), not no_adaptation.match(name), weight.device, weight.dtype
+        members = kinds[kind]
+        members[f"{name}#{len(members)}" if name in members else name] = weight
+    return kinds
+
+
+def _trust(weights: list[Any], updates: list[Any], eeta: float) -> torch.Tensor:
+    precise = torch.promote_types(weights[0].dtype, torch.float32)
+    weight_norms = torch.stack(torch._foreach_norm(weights, dtype=precise))
+    update_norms = torch.stack(torch._foreach_norm(updates, dtype=precise))
+    usable = (weight_norms > 0) & (update_norms > 0)
+    return torch.where(usable, eeta * weight_norms / update_norms, 1.0)
+
+
+def _ones(weights: list[Any]) -> torch.Tensor:
+    precise = torch.promote_types(weights[0].dtype, torch.float32)
+    return torch.ones(len(weights), dtype=precise, device=weights[0].device)

@@ -1,0 +1,41 @@
+"""A schedule as one of torch's own schedulers."""
+
+from typing import Any
+
+import torch
+
+from lrlog.driving import as_plan
+from lrlog.integrations.torch.driver import Driver
+
+
+class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
+    """Gives each group `schedule(s) × lr_mult`, where `s` counts your calls of `step()`.
+
+    `steps_per_epoch` is needed for a recipe. `lrlog.attach(schedule=...)` needs no such calls.
+    """
+
+    def __init__(
+        self,
+        optimizer: torch.optim.Optimizer,
+        schedule: Any,
+        last_epoch: int = -1,
+        *,
+        steps_per_epoch: int | None = None,
+    ) -> None:
+        self._driver = Driver(as_plan(schedule), steps_per_epoch)
+        self._driver.adopt(optimizer.param_groups)
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return self._driver.rates(self.optimizer.param_groups, self.last_epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values only: it loads without lrlog, and a resumed run may take a new schedule."""
+        return {key: value for key, value in super().state_dict().items() if key != "_driver"}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        groups = self.optimizer.param_groups
+        self._driver.adopt(groups)
+        self._driver.drive(groups, self.last_epoch)
+        self._last_lr = self.get_lr()

@@ -1,0 +1,1 @@
+"""W&B runs, written and read."""
