@@ -1,0 +1,1 @@
+"""Drawing curves, in the terminal or as a picture."""

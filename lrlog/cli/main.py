@@ -1,0 +1,133 @@
+"""The commands and their options. Each loads its own module when run, so `--help` is quick."""
+
+import logging
+import os
+import queue
+import sys
+from logging.handlers import QueueHandler
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from lrlog.messages import log, redact
+
+_COUNT = click.IntRange(min=1, max=2**53)
+
+
+def _picture_path(context: click.Context, option: click.Parameter, path: Path | None) -> Any:
+    if path and path.suffix.lower() not in (".png", ".svg"):
+        raise click.BadParameter("the file's name must end in .png or .svg")
+    return path
+
+
+_out = click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    callback=_picture_path,
+    help="Draw to this PNG or SVG file, not to the terminal.",
+)
+_log = click.option("--log", "log_scale", is_flag=True, help="Use a log scale for the rate.")
+_steps_per_epoch = click.option("--steps-per-epoch", type=_COUNT, help="Updates in an epoch.")
+_initial_lr = click.option(
+    "--initial-lr", type=click.FloatRange(min=0), help="The rate before a recipe first sets it."
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lrlog")
+def lrlog() -> None:
+    """Look at learning-rate schedules, and at the rates that runs really used.
+
+    A run is a journal, a TensorBoard folder, mlflow:RUN_ID, or a W&B run's folder.
+    """
+
+
+@lrlog.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--steps", type=_COUNT, help="Updates to draw; by default, the whole shape.")
+@_steps_per_epoch
+@_initial_lr
+@_log
+@_out
+def preview(**options: Any) -> None:
+    """Draw a recipe, a saved schedule or a registry configuration."""
+    from lrlog.cli import drawing
+
+    drawing.preview(**options)
+
+
+@lrlog.command()
+@click.argument("names", nargs=-1, metavar="[SOURCE]...")
+@click.option("--tag", "tags", multiple=True, help="Draw this series only. May be repeated.")
+@click.option("--epochs", is_flag=True, help="Put epochs on the x axis.")
+@_steps_per_epoch
+@_log
+@_out
+def plot(**options: Any) -> None:
+    """Draw runs over each other; by default, the latest journal."""
+    from lrlog.cli import drawing
+
+    drawing.plot(**options)
+
+
+@lrlog.command()
+@click.argument("a")
+@click.argument("b")
+@click.option(
+    "--tag",
+    "tags",
+    multiple=True,
+    help="The series to compare, which any tool may have logged. Give two for A's and B's.",
+)
+@_steps_per_epoch
+@_initial_lr
+def diff(**options: Any) -> int:
+    """Compare two runs, or a run with its recipe or schedule.
+
+    Exit status: 0 if they are the same, 1 if they differ.
+    """
+    from lrlog.cli import diff
+
+    return 0 if diff.diff(**options) else 1
+
+
+@lrlog.command()
+@click.argument("journal", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--to",
+    "target",
+    required=True,
+    help="tensorboard:DIR, mlflow:RUN_ID, mlflow:new or wandb:PROJECT.",
+)
+def sync(**options: Any) -> None:
+    """Deliver the points of a journal that a tracker is missing."""
+    from lrlog.cli import sync
+
+    sync.sync(**options)
+
+
+def main() -> NoReturn:
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    # Warnings wait for the end, so that a mistake is the only line on standard error.
+    warnings: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+    log.addHandler(QueueHandler(warnings))
+    log.propagate = False
+    try:
+        status = lrlog.main(sys.argv[1:] or ["--help"], "lrlog", standalone_mode=False)
+    except click.Abort:
+        sys.exit(130)
+    except click.ClickException as error:
+        _fail(error.format_message())
+    except (ValueError, OSError, ImportError) as error:
+        _fail(str(error))
+    except Exception as error:  # each tracker has errors of its own
+        _fail(f"{type(error).__name__}: {error}")
+    while not warnings.empty():
+        click.echo(f"lrlog: warning: {warnings.get().getMessage()}", err=True)
+    sys.exit(status or 0)
+
+
+def _fail(message: str) -> NoReturn:
+    click.echo(f"lrlog: error: {redact(' '.join(message.split()))}", err=True)
+    sys.exit(2)
