@@ -69,6 +69,10 @@ class LearningRateLoggingCallback(LoggingCallback, _Callback):
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the model's methods, which Lightning lends to a callback at each fit."""
+        return {k: v for k, v in super().__getstate__().items() if k not in ("log", "log_dict")}
+
 
 def _runs(trainer: Any) -> TrainerRuns:
     runs = TrainerRuns()

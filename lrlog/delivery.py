@@ -40,6 +40,7 @@ class Channel:
         self._give_up_at: float | None = None  # set by the last release
         self._asked = self._answered = 0  # requests to catch up, and how many were met
         self._stopped = False
+        self._taking = threading.Lock()  # never held during a write
         self._wake = threading.Event()
         self._progress = threading.Condition()
         threading.Thread(target=self._work, name=f"lrlog {sink!r}", daemon=True).start()
@@ -59,12 +60,11 @@ class Channel:
             return
         if self._inherited:
             self.buffer.clear()
-        elif (excess := len(self.buffer) - MAX_BUFFERED) > 0:
+        elif len(self.buffer) > MAX_BUFFERED:
             if not self._dropped and not self._refused:
                 log.warning("%r is too far behind; dropping its oldest points", self.sink)
-            for _ in range(excess):
-                self.buffer.popleft()
-            self._dropped += excess
+            with self._taking:
+                self._dropped += len(self._take(len(self.buffer) - MAX_BUFFERED))
         elif self.problem is None:
             self._wake.set()
             if self.sink._local:
@@ -147,12 +147,15 @@ class Channel:
         due = len(self.buffer)
         while self._batch or due:
             if not self._batch:
-                size = min(due, self.sink._batch_size)
-                self._batch = [self.buffer.popleft() for _ in range(size)]
-                due -= size
+                with self._taking:
+                    self._batch = self._take(min(due, self.sink._batch_size))
+                due -= len(self._batch)
             self.sink.write(self._batch)
             self._batch, self.problem = [], None
             due = min(due, len(self.buffer))  # `relieve` may have dropped some
+
+    def _take(self, count: int) -> list[Point]:
+        return [self.buffer.popleft() for _ in range(min(count, len(self.buffer)))]
 
     def _close_sink(self) -> None:
         if id(self.sink) not in _open:  # a worker that outlived `close` may have a successor

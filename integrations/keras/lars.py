@@ -64,10 +64,9 @@ class LARS(keras.optimizers.Optimizer):
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         index = self._get_variable_index(variable)
         buffer, weight = self._buffers[index], ops.convert_to_tensor(variable)
-        # Decay and momentum move every row, so a sparse gradient has to be made dense.
-        gradient = ops.cast(ops.convert_to_tensor(gradient, sparse=False), weight.dtype)
-        if self._decayed[index] and self.weight_decay_rate:
-            gradient = gradient + self.weight_decay_rate * weight
+        # Added even when it is 0, as that makes a sparse gradient dense, which its norm needs.
+        decay = self.weight_decay_rate if self._decayed[index] else 0.0
+        gradient = ops.add(decay * weight, ops.cast(gradient, weight.dtype))
 
         def scaled(update: Any) -> Any:
             rate = ops.cast(learning_rate, "float32")

@@ -1,5 +1,6 @@
 """Turns what a Keras optimizer shows around each batch into the rates of its updates."""
 
+import functools
 from collections.abc import Callable
 
 from lrlog.driving import TWO_OWNERS, rate_function
@@ -35,7 +36,11 @@ class KerasLogger(Logger):
             self._driver = Driver(rate_function(options.schedule, epoch_length, view.plain_rate()))
         self._drives_from = drives_from
         self._rates = Rates(view, options, neighbours)
-        self._layers = _layer_readers(view, options) if "layer_rates" in options.extras else {}
+        self._layers_stem = None
+        if "layer_rates" in options.extras:
+            if not isinstance(view.optimizer, LARS):
+                raise ValueError('extras=("layer_rates",) needs lrlog.integrations.keras.LARS')
+            self._layers_stem = extra_stem(options.tag, "layer_rates")
         self._updated = False
         super().__init__(sinks, options, neighbours.runs(), epoch_length=epoch_length)
 
@@ -58,7 +63,7 @@ class KerasLogger(Logger):
         for step in range(first, self._step):
             self._updated = True
             self._record(step, self._rates.of_update(step, self._leave_out))
-            if self._layers and self._is_sampled(step):
+            if self._layers_stem and self._is_sampled(step):
                 if step == self._step - 1:
                     self._sample()
                 else:
@@ -67,16 +72,14 @@ class KerasLogger(Logger):
                     )
 
     def _sample(self) -> None:
-        if self._updated and self._layers:
+        if self._layers_stem and self._updated:
             rates = {tag: rate for tag, read in self._layers.items() if not (rate := read()) < 0}
             self._record(self._step - 1, rates, sampled=True)
 
-
-def _layer_readers(view: OptimizerView, options: Options) -> dict[str, Callable[[], float]]:
-    if not isinstance(view.optimizer, LARS):
-        raise ValueError('extras=("layer_rates",) needs lrlog.integrations.keras.LARS')
-    stem = extra_stem(options.tag, "layer_rates")
-    return {
-        f"{stem}/{path}": variables.reader(view.model, variable)
-        for path, variable in view.optimizer._latest_rates()
-    }
+    @functools.cached_property
+    def _layers(self) -> dict[str, Callable[[], float]]:
+        """Not before the first update: on TensorFlow, that is what builds the optimizer."""
+        return {
+            f"{self._layers_stem}/{path}": variables.reader(self._view.model, variable)
+            for path, variable in self._view.optimizer._latest_rates()
+        }

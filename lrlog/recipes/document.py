@@ -6,7 +6,7 @@ noticed as soon as it is passed.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ class Node:
     tag: str | None = None
     size: int = 1  # values within it, aliases expanded
     depth: int = 0  # levels below it
+    key_lines: dict[str, int] = field(default_factory=dict)  # an alias's value stands elsewhere
 
 
 class Mistake(ValueError):
@@ -136,6 +137,8 @@ class _Builder:
             value = [node for _, node in children] if is_list else self._mapping(children)
             below = 1 + max((node.depth for _, node in children), default=0)
             node = Node(value, line, event.tag, self._values - before, below)
+            if not is_list:
+                node.key_lines = {str(key.value): line for line, key in children[::2]}
         if event.anchor:
             self._anchors[event.anchor] = node
         return node

@@ -130,9 +130,10 @@ def _fields(node: Node) -> dict[str, Node]:
 def _modifier(name: str, node: Node, scope: Scope) -> Modifier:
     given = _fields(node)
     known = {field.name: field for field in fields(_CLASSES[name])}
-    for key, item in given.items():
+    for key in given:
         if key not in known:
-            raise Mistake(item.line, f"!{name} has no field {key!r}; {suggest(key, known)}")
+            line = node.key_lines.get(key, node.line)
+            raise Mistake(line, f"!{name} has no field {key!r}; {suggest(key, known)}")
     for key, field in known.items():
         if field.default is MISSING and key not in given:
             raise Mistake(node.line, f"!{name} is missing the field {key!r}, which it requires")
@@ -142,9 +143,12 @@ def _modifier(name: str, node: Node, scope: Scope) -> Modifier:
     try:
         return _CLASSES[name](**values)
     except FieldError as error:
+        line = node.line
         for key in error.field.split("."):
-            node = node.value.get(key, node) if isinstance(node.value, dict) else node
-        raise Mistake(node.line, f"!{name}: {error}") from None
+            if isinstance(node.value, dict) and key in node.value:
+                line, node = node.key_lines.get(key, node.value[key].line), node.value[key]
+        source = f" (from line {node.line})" if node.line < line else ""
+        raise Mistake(line, f"!{name}: {error}{source}") from None
 
 
 def _end_epoch(node: Node, scope: Scope) -> float:

@@ -1,0 +1,123 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lrlog
+from lrlog.charts.chart import Chart, Line
+from lrlog.cli.drawing import _in_epochs
+from lrlog.schedules import Cosine, OneCycle
+from support import python, run
+from support.runs import RECIPE, file, journal
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def test_preview_names_a_recipes_phases_peak_and_final_rate(command):
+    shown = words(command("preview", file("recipe.yaml", RECIPE), "--steps-per-epoch", 10))
+    assert shown.endswith(
+        "steps 0 to 9 Linear 0 -> 0.09 steps 10 to 24 Constant 0.1 -> 0.1 "
+        "steps 25 to 39 Constant 0.01 -> 0.01 peak: 0.1 at step 10 final: 0.01 at step 39"
+    )
+    assert "assumed" in command("preview", "recipe.yaml") and "assumed" not in shown
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("saved.json", json.dumps(Cosine(1e-3, 50, 2.5e-8).to_dict(), indent="\t")),
+        (
+            "config.yml",
+            "lr_scheduler_type: cosine\neta: 1e-3\ndecay_steps: 50\nalpha: 2.5E-5\noptim: adam",
+        ),
+        (
+            "mead.yaml",
+            "train: {lr_scheduler_type: [cosine], lr: 1e-3, decay_steps: 50, end_lr: 2.5e-8}",
+        ),
+    ],
+)
+def test_preview_takes_saved_schedules_and_configurations(name, text, command):
+    assert words(command("preview", file(name, text))).endswith(
+        "peak: 0.001 at step 0 final: 2.5e-08 at step 50"
+    )
+
+
+def test_preview_takes_a_billion_steps(command):
+    path = file("long.json", json.dumps(OneCycle(0.1, 10**9 + 10).to_dict()))
+    assert "peak:  0.1 at step 30000000" in command("preview", path)
+
+
+def test_plot_draws_the_latest_journal_by_default(command):
+    for name in ("old", "new"):
+        with lrlog.Recorder(tag=name) as log:
+            log.record(0, 2.5e-8)
+    shown = command("plot")
+    assert "new" in shown and "2.5e-08" in shown and "old" not in shown
+
+
+def test_plot_draws_chosen_tags_of_several_runs_to_a_file(command):
+    runs = [
+        journal(name, lambda s: {"a$": 1 / (s + 1), "b": 0.0}, steps_per_epoch=10) for name in "xy"
+    ]
+    command("plot", *runs, "--tag", "learning_rate/a$", "--log", "--epochs", "--out", "out.svg")
+    svg = Path("out.svg").read_text()
+    assert "y.jsonl: learning_rate/a$" in svg and "epoch" in svg and "learning_rate/b" not in svg
+    command("plot", *runs, "--out", "out.PNG")
+    assert Path("out.PNG").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_drop_is_drawn_as_a_drop():
+    ((_, x, y),) = Chart([Line("run", [0, 50, 99], [0.1, 0.01, 0.01])]).outlines(80)
+    assert list(zip(x, y, strict=True))[:3] == [(0, 0.1), (50, 0.1), (50, 0.01)]
+
+
+def test_a_long_line_is_thinned_but_keeps_a_spike():
+    rates = np.full(10**6, 0.1)
+    rates[123_457] = 0.7
+    ((_, x, y),) = Chart([Line("run", range(10**6), rates)]).outlines(80)
+    assert (x[y.argmax()], len(x) < 700) == (123_457, True)
+
+
+def test_epochs_on_the_axis_allow_for_a_last_one_cut_short():
+    points = lrlog.read(journal("run", lambda step: 0.1, range(25), steps_per_epoch=10))
+    assert _in_epochs("run", points, None) == pytest.approx([0, 0.9, 1.9, 2.4])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("frob", "No such command"),
+        ("plot --lgo", "--log"),
+        ("plot", "no journal in"),
+        ("plot nowhere", "no such journal or folder"),
+        ("plot recipe.yaml", "not a journal"),
+        ("plot .", "holds no TensorBoard or W&B run"),
+        ("plot run.jsonl --tag lr", "lrlog's are: learning_rate"),
+        ("plot run.jsonl --log", "no positive value"),
+        ("plot run.jsonl --out a.gif", ".png or .svg"),
+        ("plot run.jsonl --out nowhere/a.png", "No such file"),
+        ("preview nowhere.yaml", "does not exist"),
+        ("preview recipe.yaml --steps 0", "--steps"),
+        ("preview late.yaml", "give --initial-lr"),
+        ("preview typo.yaml", "typo.yaml, line 2: unknown lr_scheduler_type 'cosin'"),
+        ("diff run.jsonl", "Missing argument"),
+        ("diff run.jsonl recipe.yaml", "give --steps-per-epoch"),
+        ("sync run.jsonl --to tb", "--to must be"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_status_2(arguments, message, command):
+    journal("run", lambda step: 0.0)
+    file("recipe.yaml", RECIPE)
+    file("late.yaml", RECIPE.replace("start_epoch: 0,", "start_epoch: 0.5,"))
+    file("typo.yaml", "lr: 0.1\nlr_scheduler_type: cosin")
+    assert message in command(*arguments.split(), status=2)
+
+
+def test_help_loads_nothing_heavy():
+    assert "preview" in run(sys.executable, "-m", "lrlog", "--help").stdout
+    loaded = python("import sys, lrlog.cli.main\nprint(*sys.modules)").stdout.split()
+    assert not {"numpy", "plotext", "matplotlib", "yaml"} & set(loaded)

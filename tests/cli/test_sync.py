@@ -1,0 +1,56 @@
+from pathlib import Path
+
+import pytest
+
+import lrlog
+from support import pairs
+from support.runs import journal
+from support.trackers import mlflow_pairs, tensorboard_pairs
+
+
+def rate(step):
+    return 2.0**-step
+
+
+CURVE = [(step, rate(step)) for step in range(100)]
+
+
+@pytest.fixture(params=["tensorboard", "mlflow"])
+def tracker(request, mlflow_store):
+    """A sink, the target that names it, and the tracker's own reader."""
+    if request.param == "tensorboard":
+        return lrlog.TensorBoardSink("tb"), "tensorboard:tb", lambda: tensorboard_pairs("tb")
+    run_id = mlflow_store.create_run("0").info.run_id
+    return lrlog.MLflowSink(run_id), f"mlflow:{run_id}", lambda: mlflow_pairs(mlflow_store, run_id)
+
+
+def test_a_hole_in_the_middle_is_filled_and_a_second_run_adds_nothing(tracker, command):
+    sink, target, stored = tracker
+    points = lrlog.read(journal("run", rate))
+    sink.open()
+    sink.write(points[:20] + points[50:])
+    assert "delivered 30 of 100" in command("sync", "run.jsonl", "--to", target)
+    files = list(Path().rglob("*"))
+    assert "delivered 0 of 100" in command("sync", "run.jsonl", "--to", target)
+    assert stored() == pairs(lrlog.read(target)) == CURVE
+    assert list(Path().rglob("*")) == files
+
+
+def test_a_crashed_runs_journal_does_not_overwrite_the_resumed_run(tracker, command):
+    sink, target, stored = tracker
+    journal("crashed", lambda step: rate(step) if step < 40 else 7.0 + step, range(60))
+    journal("resumed", rate, range(40, 100), sink)
+    assert "delivered 40 of 60" in command("sync", "crashed.jsonl", "--to", target)
+    assert stored() == CURVE
+
+
+def test_mlflow_new_and_wandb_each_make_one_run(command, mlflow_store):
+    journal("run", rate)
+    made = command("sync", "run.jsonl", "--to", "mlflow:new").split()[-1]
+    command("sync", "run.jsonl", "--to", "wandb:test")
+    (folder,) = Path("wandb").glob("offline-run-*")
+    assert pairs(lrlog.read(made)) == pairs(lrlog.read(folder)) == CURVE
+
+
+def test_an_unknown_mlflow_run_is_one_line(command, mlflow_store):
+    assert "not found" in command("sync", journal("run", rate), "--to", "mlflow:nope", status=2)

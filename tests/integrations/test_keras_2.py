@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+import lrlog
+from lrlog.integrations.tf_keras import (
+    LearningRateLoggingCallback,
+    LearningRateSchedule,
+    LRModifierCallback,
+)
+from support import steps, values
+from support.keras_training import fit, own_rate
+from support.situations import EPOCHS, FOR_KERAS_2, SCHEDULE, check, each
+
+
+class Ledger(tf_keras.Model):
+    def __init__(self, batches, skipped=()):
+        super().__init__()
+        self.sizes = np.where(np.isin(np.arange(batches), skipped), np.inf, 1).astype("float32")
+        self.entries = tf.Variable(tf.zeros(batches))
+        self.seen = tf.Variable(0, trainable=False)
+
+    def call(self, x):
+        is_current = tf.range(len(self.sizes)) == self.seen.assign_add(1) - 1
+        return x * 0 + tf.reduce_sum(tf.where(is_current, self.sizes, 0.0) * self.entries)
+
+
+def model_for(optimizer, batches, skipped=(), **compile_arguments):
+    if skipped:
+        optimizer = tf_keras.mixed_precision.LossScaleOptimizer(optimizer, dynamic_growth_steps=7)
+    model = Ledger(batches, skipped)
+    model.compile(optimizer, lambda target, output: output, **compile_arguments)
+    return model
+
+
+def moves(model):
+    return pytest.approx([-entry for entry in model.entries.numpy().tolist() if entry], rel=3e-6)
+
+
+@pytest.mark.parametrize(
+    "family", [tf_keras.optimizers, tf_keras.optimizers.legacy], ids=["new", "legacy"]
+)
+@each(FOR_KERAS_2)
+def test_keras_2_logs_what_moved_the_weights(situation, family, warned):
+    def train(situation, logger_arguments):
+        def run(first, last):
+            rate, callbacks = own_rate(situation, tf_keras)
+            model = model_for(
+                family.SGD(LearningRateSchedule(SCHEDULE) if situation.rate == "native" else rate),
+                situation.batches,
+                situation.skipped,
+                steps_per_execution=situation.steps_per_execution,
+            )
+            if first:
+                model.load_weights("weights")
+            callbacks.append(LearningRateLoggingCallback(**logger_arguments()))
+            fit(model, situation.batches_per_epoch, callbacks, last, initial_epoch=first)
+            model.save_weights("weights")
+            return [model.entries.numpy().tolist()]
+
+        if situation.resume_after:
+            run(0, situation.resume_after)
+        return run(situation.resume_after or 0, EPOCHS)
+
+    check(situation, train)
+    assert warned() == []
+
+
+def test_a_legacy_optimizers_hidden_decay_is_logged():
+    sink, model = lrlog.MemorySink(), model_for(tf_keras.optimizers.legacy.SGD(0.1, decay=0.5), 6)
+    fit(model, 6, [LearningRateLoggingCallback(sink)])
+    assert values(sink.points) == moves(model)
+    assert sink.points[2].value == pytest.approx(0.05)
+
+
+def test_skips_stay_out_of_the_count_in_executions_and_in_a_second_fit():
+    model = model_for(tf_keras.optimizers.SGD(0.1), 24, (1, 2, 9), steps_per_execution=4)
+    sink = lrlog.MemorySink(update_freq="batch")
+    for _ in range(2):
+        fit(model, 12, [LearningRateLoggingCallback(sink)])
+    assert steps(sink.points) == list(range(21))
+    assert values(sink.points) == moves(model)
+
+
+def test_the_modifier_callback_counts_updates():
+    model = model_for(tf_keras.optimizers.SGD(0.5), 6, skipped=(1,))
+    fit(model, 6, [LRModifierCallback(lambda step: 0.1 / (step + 1), 2, 4)])
+    assert moves(model) == [0.5, 0.5, 0.1, 0.05, 0.05]
+
+
+def test_the_native_form_survives_saving():
+    model = tf_keras.Sequential([tf_keras.layers.Dense(1, input_shape=(1,))])
+    model.compile(tf_keras.optimizers.SGD(LearningRateSchedule(SCHEDULE)), "mse")
+    fit(model, 3, [])
+    model.save("model.keras")
+    sink = lrlog.MemorySink()
+    fit(tf_keras.models.load_model("model.keras"), 2, [LearningRateLoggingCallback(sink)])
+    assert [(p.step, p.value) for p in sink.points] == [(3, SCHEDULE(3)), (4, SCHEDULE(4))]

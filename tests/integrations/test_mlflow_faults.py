@@ -1,0 +1,140 @@
+"""Delivery to a real `mlflow server`, through a proxy that injects the faults."""
+
+import math
+import os
+import sys
+from pathlib import Path
+
+import mlflow
+import pytest
+
+import lrlog
+from support import python, run, steps, wait_until
+from support.servers import Proxy, mlflow_server
+from support.trackers import mlflow_pairs
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with mlflow_server(tmp_path_factory.mktemp("server") / "mlflow.db") as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server.port) as proxy:
+        yield proxy
+        proxy.fault = None
+        proxy.shutdown()
+
+
+@pytest.fixture
+def client(server):
+    return mlflow.MlflowClient(server.url)
+
+
+def train(log, span):
+    for step in span:
+        log.record(step, 1 / (step + 1))
+
+
+def curve(count):
+    return [(step, 1 / (step + 1)) for step in range(count)]
+
+
+def test_more_points_and_series_than_one_call_may_hold_all_arrive(server, client):
+    sink = lrlog.MLflowSink(tracking_uri=server.url)
+    with lrlog.Recorder(sink) as log:
+        train(log, range(2500))
+        log.record(2500, {f"g{index}": 0.5 for index in range(150)} | {"nan": math.nan})
+    assert mlflow_pairs(client, sink.run_id) == curve(2500)
+    run = client.get_run(sink.run_id)
+    assert (len(run.data.metrics), run.info.status) == (152, "FINISHED")
+    assert math.isnan(run.data.metrics["learning_rate/nan"])
+
+
+@pytest.mark.parametrize("fault", ["down", "silent", "answer lost", 429, 500, 404])
+def test_each_outage_gets_one_warning_and_every_point_arrives_once(
+    fault, proxy, client, warned, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "2" if fault == "silent" else "60")
+    sink = lrlog.MLflowSink(tracking_uri=proxy.url)
+    proxy.fault = fault  # from the start, before the run exists
+    with lrlog.Recorder(sink) as log:
+        for outage, span in enumerate((range(50), range(50, 80)), 1):
+            proxy.fault, tries = fault, proxy.requests + 2
+            train(log, span)  # returns, though the server has answered nothing
+            wait_until(lambda tries=tries: not log.flush(0.2) and proxy.requests >= tries)
+            proxy.fault = None
+            assert log.flush()
+            assert len(warned()) == outage
+        train(log, range(80, 200))
+    assert mlflow_pairs(client, sink.run_id) == curve(200)
+
+
+def test_a_slow_server_gets_few_large_calls(proxy, client, warned):
+    proxy.fault = "slow"
+    run_id = client.create_run("0").info.run_id
+    with lrlog.Recorder(lrlog.MLflowSink(run_id, tracking_uri=proxy.url)) as log:
+        train(log, range(1000))
+    assert mlflow_pairs(client, run_id) == curve(1000)
+    assert proxy.requests <= 4 and warned() == []
+
+
+def test_a_server_that_is_killed_and_restarted_gets_every_point(server, client, warned):
+    sink = lrlog.MLflowSink(tracking_uri=server.url)
+    with lrlog.Recorder(sink) as log:
+        train(log, range(50))
+        assert log.flush()
+        server.kill()
+        train(log, range(50, 100))
+        wait_until(warned)
+        server.start()
+        train(log, range(100, 150))
+    assert mlflow_pairs(client, sink.run_id) == curve(150)
+    assert len(warned()) == 1
+
+
+@pytest.mark.parametrize("refusal", [401, 403, "deleted run", "no such run"])
+def test_a_refusal_is_reported_once_and_not_retried(refusal, proxy, client, warned):
+    run_id = "0" * 32 if refusal == "no such run" else client.create_run("0").info.run_id
+    if refusal == "deleted run":
+        client.delete_run(run_id)
+    proxy.fault = refusal if isinstance(refusal, int) else None
+    uri = proxy.url.replace("//", "//user:hunter2@")
+    with lrlog.Recorder(lrlog.MLflowSink(run_id, tracking_uri=uri)) as log:
+        for start in (0, 10, 20):
+            train(log, range(start, start + 10))
+            assert not log.flush()
+    assert proxy.requests == 1
+    refused, summary = warned()
+    assert "gets no more points" in refused and summary.startswith("30 point(s)")
+    assert "hunter2" not in refused + summary
+
+
+@pytest.mark.parametrize(("fault", "ending"), [("silent", "log.close(1)"), ("down", "")])
+def test_when_it_never_comes_back_the_program_ends_and_names_the_command(
+    fault, ending, proxy, client
+):
+    run_id = client.create_run("0").info.run_id
+    proxy.fault = fault
+    done = python(
+        f"""
+        import lrlog
+        sink = lrlog.MLflowSink({run_id!r}, tracking_uri={proxy.url!r})
+        log = lrlog.Recorder(sink, journal="a b.jsonl")
+        for step in range(300):
+            log.record(step, 1 / (step + 1))
+        {ending}
+        """,
+        MLFLOW_HTTP_REQUEST_TIMEOUT="3600",
+    )
+    assert "300 point(s) were not delivered" in done.stderr
+    assert steps(lrlog.read("a b.jsonl")) == list(range(300))
+
+    proxy.fault = None
+    command = done.stderr.rpartition("run: ")[2]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    assert "delivered 300 of 300" in run("sh", "-c", command, PATH=path).stdout
+    assert "delivered 0 of 300" in run("sh", "-c", command, PATH=path).stdout
+    assert mlflow_pairs(client, run_id) == curve(300)

@@ -1,0 +1,194 @@
+"""What is peculiar to Lightning and to the Hugging Face Trainer."""
+
+import copy
+import pickle
+from pathlib import Path
+
+import lightning
+import mlflow
+import pytest
+import pytorch_lightning
+import torch
+import transformers
+import wandb
+
+import lrlog
+from lrlog.integrations import lightning as for_lightning
+from lrlog.integrations import transformers as for_trainer
+from lrlog.schedules import Linear
+from support import pairs, steps, values
+from support.lightning_training import QUIET, module_for
+from support.situations import RECIPE, SCHEDULE, Situation, applied
+from support.trackers import mlflow_pairs, tensorboard_pairs, wandb_rows
+from support.trainer_training import StopAt, trainer_for
+
+SMOOTH, CONSTANT = Situation("smooth", "smooth"), Situation("constant", "constant")
+
+
+def moves(situation, ledger):
+    return [
+        (s, pytest.approx(r)) for s, (r, _) in enumerate(applied(situation, ledger.weights()[0]))
+    ]
+
+
+def own_rows(run):
+    return [
+        (row["lrlog/step"], row["learning_rate"]) for row in wandb_rows(run) if "lrlog/step" in row
+    ]
+
+
+@pytest.mark.parametrize(
+    "package", [lightning.pytorch, pytorch_lightning], ids=lambda p: p.__name__
+)
+def test_lightning_writes_to_the_trainers_own_runs(package, mlflow_store, warned):
+    loggers = [
+        package.loggers.TensorBoardLogger("tb"),
+        package.loggers.MLFlowLogger(package.__name__, tracking_uri=mlflow.get_tracking_uri()),
+        package.loggers.WandbLogger(project="test"),
+    ]
+    module, callbacks = module_for(SMOOTH, package), [for_lightning.LearningRateLoggingCallback()]
+    package.Trainer(max_epochs=2, logger=loggers, callbacks=callbacks, **QUIET).fit(module)
+    assert wandb.run is loggers[2].experiment
+    wandb.finish()
+
+    expected = moves(SMOOTH, module.ledger)
+    assert tensorboard_pairs(f"{loggers[0].log_dir}/lrlog") == expected
+    assert pairs(lrlog.read(loggers[0].log_dir)) == expected
+    assert mlflow_pairs(mlflow_store, loggers[1].run_id) == expected
+    assert len(mlflow_store.search_runs([loggers[1].experiment_id])) == 1
+    assert own_rows(loggers[2].experiment) == expected
+    assert len([row for row in wandb_rows(loggers[2].experiment) if "flat" in row]) == 2
+    assert warned() == []
+
+
+def test_lightning_counts_each_of_two_optimizers_on_its_own():
+    class Pair(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.automatic_optimization = False
+            self.weights = torch.nn.ParameterList(torch.zeros(()) for _ in range(2))
+
+        def configure_optimizers(self):
+            return [torch.optim.SGD([weight], 9) for weight in self.weights]
+
+        def training_step(self, batch, index):
+            for optimizer, weight in list(zip(self.optimizers(), self.weights, strict=True))[
+                : 1 + index % 2
+            ]:
+                optimizer.zero_grad()
+                self.manual_backward(weight * 1)
+                optimizer.step()
+
+    sink, module = lrlog.MemorySink(), Pair()
+    callback = for_lightning.LearningRateLoggingCallback(sink, schedule=Linear(1, 8))
+    trainer = lightning.Trainer(max_epochs=1, logger=False, callbacks=[callback], **QUIET)
+    trainer.fit(module, range(4))
+    assert pairs(sink.points, "learning_rate/SGD-0") == [(s, 1 - s / 8) for s in range(4)]
+    assert pairs(sink.points, "learning_rate/SGD-1") == [(0, 1), (1, 0.875)]
+    assert [weight.item() for weight in module.weights] == [-3.25, -1.875]
+
+
+@pytest.mark.parametrize("checkpoint", ["last.ckpt", None], ids=["without lrlog", "second fit"])
+def test_lightning_goes_on_counting(checkpoint):
+    sink, module = lrlog.MemorySink(), module_for(CONSTANT)
+    callback = for_lightning.LearningRateLoggingCallback(sink, schedule=SCHEDULE, start_step=12)
+    trainer = lightning.Trainer(
+        max_epochs=1, logger=False, callbacks=[] if checkpoint else [callback], **QUIET
+    )
+    trainer.fit(module)
+    trainer.save_checkpoint("last.ckpt")
+    if checkpoint:
+        trainer = lightning.Trainer(logger=False, callbacks=[callback], **QUIET)
+    trainer.fit_loop.max_epochs = 2
+    trainer.fit(module, ckpt_path=checkpoint)
+    assert pairs(sink.points) == moves(CONSTANT, module.ledger)[12:]
+    assert values(sink.points) == [SCHEDULE(step) for step in range(12, 24)]
+
+
+def test_lightning_delivers_everything_when_training_raises():
+    class Crash(lightning.Callback):
+        def on_train_batch_end(self, trainer, *arguments):
+            if trainer.global_step == 5:
+                raise RuntimeError("out of memory")
+
+    sink = lrlog.MemorySink()
+    callbacks = [for_lightning.LearningRateLoggingCallback(sink), Crash()]
+    with pytest.raises(RuntimeError, match="out of memory"):
+        lightning.Trainer(logger=False, callbacks=callbacks, **QUIET).fit(module_for(CONSTANT))
+    assert steps(sink.points) == [0, 4]
+
+
+@pytest.mark.parametrize("own_sinks", [False, True])
+def test_the_trainer_writes_to_its_own_runs_without_a_clash(own_sinks, mlflow_store, monkeypatch):
+    monkeypatch.setenv("TENSORBOARD_LOGGING_DIR", "tb")
+    sinks = [lrlog.TensorBoardSink("tb/lrlog"), lrlog.MLflowSink(), lrlog.WandbSink()]
+    callback = for_trainer.LearningRateLoggingCallback(sinks if own_sinks else None)
+    trainer = trainer_for(
+        SMOOTH, [callback], report_to=["tensorboard", "mlflow", "wandb"], logging_steps=12
+    )
+    trainer.train()
+    run, run_id = wandb.run, mlflow.last_active_run().info.run_id
+    run.finish()
+
+    expected = moves(SMOOTH, trainer.model)
+    assert tensorboard_pairs("tb/lrlog") == expected == own_rows(run)
+    assert mlflow_pairs(mlflow_store, run_id, "lrlog/learning_rate") == expected
+    assert pairs(lrlog.read(f"mlflow:{run_id}")) == expected
+    assert [step for step, _ in mlflow_pairs(mlflow_store, run_id)] == [12, 24, 36, 48]  # its own
+    assert len(list(Path("wandb").glob("offline-run-*"))) == 1
+
+
+def test_a_recipe_overrules_the_trainers_scheduler_with_one_warning(warned):
+    sink = lrlog.MemorySink(update_freq="batch")
+    callback = for_trainer.LearningRateLoggingCallback(sink, schedule=RECIPE)
+    trainer = trainer_for(CONSTANT, [callback], lr_scheduler_type="linear")
+    trainer.train()
+    assert pairs(sink.points) == moves(CONSTANT, trainer.model)
+    assert values(sink.points) == list(map(RECIPE.schedule(12), range(48)))
+    assert ["two owners" in warning for warning in warned()] == [True]
+
+
+def test_the_trainer_resumes_a_checkpoint_made_without_lrlog_in_mid_epoch():
+    trainer_for(SMOOTH, [StopAt(17)]).train()
+    sink = lrlog.MemorySink()
+    trainer = trainer_for(SMOOTH, [for_trainer.LearningRateLoggingCallback(sink)])
+    trainer.train(resume_from_checkpoint="output/checkpoint-17")
+    assert pairs(sink.points) == moves(SMOOTH, trainer.model)[17:]
+    assert [point.epoch for point in sink.points] == [step // 12 for step in range(17, 48)]
+
+
+def test_a_tiny_language_model_ends_with_the_same_weights_with_and_without_lrlog():
+    def weights(callbacks):
+        transformers.set_seed(0)
+        config = transformers.GPT2Config(vocab_size=9, n_embd=4, n_layer=1, n_head=1, n_positions=4)
+        model = transformers.GPT2LMHeadModel(config)
+        data = [{"input_ids": [i, 2, 3], "labels": [i, 2, 3]} for i in range(8)]
+        arguments = transformers.TrainingArguments(
+            "output", max_steps=5, warmup_steps=2, report_to="none"
+        )
+        transformers.Trainer(model, arguments, train_dataset=data, callbacks=callbacks).train()
+        return [weight.tolist() for weight in model.parameters()]
+
+    callback = for_trainer.LearningRateLoggingCallback()
+    assert weights([callback]) == weights([])
+    assert (callback.step, set(callback.last)) == (5, {"learning_rate", "learning_rate/group1"})
+    for file in Path("output").rglob("*.pt"):
+        assert torch.serialization.get_unsafe_globals_in_checkpoint(file) == []
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))]
+)
+def test_a_callback_can_be_copied_in_the_middle_of_training(duplicate, mlflow_store):
+    class Copy(lightning.Callback):
+        def on_train_epoch_end(self, *arguments):
+            callback.flush()
+            self.made = duplicate(callback)
+
+    sinks = [lrlog.TensorBoardSink("tb"), lrlog.MLflowSink(), lrlog.WandbSink(project="test")]
+    callback, copier = for_lightning.LearningRateLoggingCallback(sinks), Copy()
+    for callbacks in (lambda: [callback, copier], lambda: [copier.made]):
+        trainer = lightning.Trainer(max_epochs=1, logger=False, callbacks=callbacks(), **QUIET)
+        trainer.fit(module_for(CONSTANT))
+    assert (callback.step, copier.made.step) == (12, 12)
+    assert len(list(Path("tb").iterdir())) == 2

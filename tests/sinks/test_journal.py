@@ -1,0 +1,84 @@
+import json
+import math
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import lrlog
+from support import FIXTURES, pairs, run, steps
+
+FIXTURE = FIXTURES / "journal-v1.jsonl"
+
+
+def write(span, rate=0.1, **options):
+    with lrlog.Recorder(update_freq="batch", **{"journal": "run.jsonl"} | options) as log:
+        for step in span:
+            log.record(step, rate)
+    return log.journal
+
+
+def test_format_1_opens_whole_and_is_what_is_written():
+    points = lrlog.read(FIXTURE)
+    assert points[1] == (0, "learning_rate/tête", 2.5e-8, 1798227833.422483, 0)
+    assert math.isnan(points[2].value) and points[3].value == math.inf
+    lrlog.JournalSink("copy.jsonl").write(points)
+    assert Path("copy.jsonl").read_bytes() == FIXTURE.read_bytes()
+
+
+def test_a_journal_is_strict_json_and_opens_in_pandas():
+    for line in FIXTURE.read_text().splitlines():
+        json.loads(line, parse_constant=pytest.fail)
+    frame = pd.read_json(FIXTURE, lines=True)
+    assert list(frame.columns) == list(lrlog.Point._fields)
+    assert frame.value.tolist() == pytest.approx([0.1, 2.5e-8, math.nan, math.inf], nan_ok=True)
+
+
+def test_the_default_journal_is_new_and_ignored_by_git():
+    run("git", "init", "--quiet")
+    first, second = write([0], journal=True), write([0], journal=True)
+    assert first != second and first.parent == Path("lrlog_runs").absolute()
+    assert run("git", "status", "--porcelain").stdout == ""
+
+
+def test_lrlog_dir_moves_it_and_a_folder_in_use_is_not_hidden_from_git(monkeypatch, tmp_path):
+    Path("model.py").touch()
+    monkeypatch.setenv("LRLOG_DIR", str(tmp_path))
+    assert write([0], journal=True).parent == tmp_path
+    assert not Path(".gitignore").exists()
+
+
+def test_journal_false_writes_no_file(tmp_path):
+    assert write([0], journal=False) is None
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("cut", [2, 30, 82])
+def test_a_torn_last_line_costs_that_line_only_even_after_a_resume(cut):
+    path = write(range(3))
+    path.write_bytes(path.read_bytes()[:-cut])
+    assert steps(lrlog.read(path)) == [0, 1]
+    write(range(3, 5))
+    assert pd.read_json(path, lines=True).step.tolist() == [0, 1, 3, 4]
+
+
+def test_a_resume_leaves_one_value_a_step():
+    write(range(150))
+    write(range(100, 120), rate=0.5)
+    assert pairs(lrlog.read("run.jsonl")) == [(s, 0.1 if s < 100 else 0.5) for s in range(120)]
+
+
+def test_a_journal_that_an_editor_saved_reads_and_grows_the_same():
+    path = write(range(3))
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n").rstrip())
+    write([3])
+    assert steps(lrlog.read(path)) == [0, 1, 2, 3]
+
+
+def test_another_kind_of_file_is_neither_read_nor_cut(warned):
+    Path("run.jsonl").write_text("my notes")
+    with pytest.raises(ValueError, match=r"run\.jsonl:1: not a journal"):
+        lrlog.read("run.jsonl")
+    write([0])
+    assert Path("run.jsonl").read_text() == "my notes"
+    assert "something other than a journal" in warned()[0]

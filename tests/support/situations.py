@@ -1,0 +1,124 @@
+"""One table of situations, for every framework.
+
+The model is a vector of zeros, and batch `i` gives weight `i` a gradient of 1. So after training
+under plain SGD, each weight holds the rate that was applied to its batch, and a skipped batch
+leaves a zero. No formula of lrlog's has a say in that.
+"""
+
+from dataclasses import dataclass, field
+
+import pytest
+
+import lrlog
+from lrlog.schedules import Chain, Cosine, Linear
+from support import steps, values
+from support.plain_rule import recorded_steps
+
+EPOCHS = 4
+UPDATES_PER_EPOCH = 12
+DROPS = (7, 19, 31)  # the first steps with half the rate
+SCHEDULE = Chain([Linear(0.01, 8, 0.1), Cosine(0.1, 48, 0.01)], [8])
+RECIPE = lrlog.Recipe(
+    [
+        lrlog.LearningRateFunctionModifier("linear", 0.01, 0.1, start_epoch=0, end_epoch=1),
+        lrlog.LearningRateModifier("MultiStepLR", {"milestones": [2.5]}, 0.1, start_epoch=1),
+    ]
+)
+
+
+@dataclass
+class Situation:
+    name: str
+    # Who sets the rate. The framework's own tools: "smooth", "drops", "plateau" or "constant".
+    # lrlog's: "native", or "constant" with the option schedule=.
+    rate: str
+    options: dict = field(default_factory=dict)
+    accumulation: int = 1
+    skipped: tuple = ()  # batches whose gradient is infinite
+    fused: bool = False
+    resume_after: int | None = None  # epochs
+    groups: int = 1
+    steps_per_execution: int = 1
+
+    @property
+    def batches_per_epoch(self):
+        return UPDATES_PER_EPOCH * self.accumulation
+
+    @property
+    def batches(self):
+        return EPOCHS * self.batches_per_epoch
+
+
+SKIPS = (3, 4, 11, 30)
+DRIVEN = {"schedule": SCHEDULE}
+TABLE = [
+    Situation("constant", "constant", {"update_freq": 20}),
+    Situation("warmup + cosine", "smooth"),
+    Situation("thinned", "smooth", {"on_change": 0.2}),
+    Situation("drops, every 10", "drops", {"update_freq": 10}),
+    Situation("drops in a window", "drops", {"start_step": 5, "end_step": 30, "corners": True}),
+    Situation("plateau", "plateau"),
+    Situation("accumulation of 4", "smooth", accumulation=4),
+    Situation("resume", "smooth", resume_after=2),
+    Situation("two groups", "smooth", groups=2),
+    Situation("steps_per_execution", "smooth", steps_per_execution=5),
+    Situation("plateau, steps_per_execution", "plateau", {"update_freq": 5}, steps_per_execution=4),
+    Situation("4 skipped updates", "smooth", skipped=SKIPS),
+    Situation("4 skipped updates, fused", "smooth", skipped=SKIPS, fused=True),
+    Situation("driven", "constant", DRIVEN),
+    Situation("driven, accumulation", "constant", DRIVEN, accumulation=4),
+    Situation("driven, skips", "constant", DRIVEN, skipped=SKIPS),
+    Situation("driven, fused skips", "constant", DRIVEN, skipped=SKIPS, fused=True),
+    Situation("driven, resume", "constant", DRIVEN, resume_after=2),
+    Situation("driven, two groups, resume", "constant", DRIVEN, groups=2, resume_after=1),
+    Situation("recipe, accumulation, resume", "constant", {"schedule": RECIPE}, 2, resume_after=2),
+    Situation("native", "native"),
+    Situation("native, accumulation, resume", "native", accumulation=3, resume_after=2),
+]
+FOR_TORCH = [s for s in TABLE if s.steps_per_execution == 1]
+FOR_KERAS = [s for s in TABLE if s.groups == 1 and not s.fused]
+FOR_KERAS_2 = [s for s in FOR_KERAS if s.accumulation == 1]
+
+
+def each(situations):
+    return pytest.mark.parametrize("situation", situations, ids=lambda situation: situation.name)
+
+
+def applied(situation, weights):
+    """One group's rate and epoch in each update, from its weights after training."""
+    size = situation.accumulation
+    moves = [(-float(sum(weights[i : i + size])), i) for i in range(0, situation.batches, size)]
+    return [(rate, batch // situation.batches_per_epoch) for rate, batch in moves if rate]
+
+
+def check(situation, train):
+    """`train(situation, logger_arguments)` returns each group's weights.
+
+    It calls `logger_arguments()` for each logger that it makes: twice, if it resumes.
+    """
+    sink = lrlog.MemorySink()
+    groups = train(situation, lambda: {"sinks": sink, **situation.options})
+    cadence = {name: value for name, value in situation.options.items() if name != "schedule"}
+    tags = ["learning_rate", "learning_rate/group1"][: situation.groups]
+    assert {point.tag for point in sink.points} == set(tags)
+
+    for tag, weights, mult in zip(tags, groups, (1, 0.5), strict=False):
+        rates, epochs = zip(*applied(situation, weights), strict=True)
+        assert len(rates) == EPOCHS * UPDATES_PER_EPOCH - len(situation.skipped)
+        ends = {step for step in range(len(rates) - 1) if epochs[step] != epochs[step + 1]}
+        resumed = epochs.index(situation.resume_after) if situation.resume_after else 0
+        expected = [
+            step
+            for part in (range(resumed), range(resumed, len(rates)))
+            for step in recorded_steps({step: rates[step] for step in part}, ends, **cadence)
+        ]
+        assert steps(sink.points, tag) == expected
+        assert values(sink.points, tag) == pytest.approx([rates[s] for s in expected], rel=2e-6)
+        assert [p.epoch for p in sink.points if p.tag == tag] == [epochs[s] for s in expected]
+
+        plan = SCHEDULE if situation.rate == "native" else situation.options.get("schedule")
+        if plan:
+            schedule = plan.schedule(UPDATES_PER_EPOCH) if plan is RECIPE else plan
+            assert rates == pytest.approx([mult * schedule(s) for s in range(len(rates))], rel=2e-6)
+        elif situation.rate != "constant":
+            assert len(set(rates)) > 2  # the framework's own tool did change the rate

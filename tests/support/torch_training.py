@@ -1,0 +1,100 @@
+"""The situations in plain PyTorch, and the parts that the trainers built on it share."""
+
+import math
+
+import torch
+
+import lrlog
+from lrlog.integrations.torch import LRScheduler
+from support.situations import DROPS, EPOCHS, SCHEDULE, UPDATES_PER_EPOCH
+
+
+class Ledger(torch.nn.Module):
+    def __init__(self, situation):
+        super().__init__()
+        self.skipped = situation.skipped
+        self.groups = torch.nn.ParameterList(
+            torch.zeros(situation.batches) for _ in range(situation.groups)
+        )
+        self.register_buffer("seen", torch.tensor(0))
+
+    def forward(self, x=None):
+        batch = int(self.seen)
+        self.seen += 1
+        loss = sum(weights[batch] for weights in self.groups)
+        return {"loss": loss * math.inf if batch in self.skipped else loss}
+
+    def weights(self):
+        return [weights.tolist() for weights in self.groups]
+
+
+def optimizer_for(situation, model):
+    groups = [{"params": [w], "lr": 0.1 / 2**i} for i, w in enumerate(model.groups)]
+    return torch.optim.SGD(groups, fused=situation.fused or None)
+
+
+def scheduler_for(situation, optimizer):
+    """To be stepped after each update, except that "plateau" is stepped after each epoch."""
+    kinds = torch.optim.lr_scheduler
+    if situation.rate == "smooth":
+        warmup, decay = (
+            kinds.LinearLR(optimizer, 0.1, total_iters=8),
+            kinds.CosineAnnealingLR(optimizer, 48),
+        )
+        return kinds.SequentialLR(optimizer, [warmup, decay], [8])
+    if situation.rate == "drops":
+        return kinds.MultiStepLR(optimizer, DROPS, 0.5)
+    if situation.rate == "plateau":
+        return kinds.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
+    return LRScheduler(optimizer, SCHEDULE) if situation.rate == "native" else None
+
+
+def one_weight(lr=0.1, kind=torch.optim.SGD, **settings):
+    weight = torch.nn.Parameter(torch.zeros((), dtype=torch.float64))
+    return weight, kind([weight], lr=lr, **settings)
+
+
+def update(weight, optimizer, times=1):
+    """Step with a gradient of 1, and return how far the weight moved each time."""
+    moves = []
+    for _ in range(times):
+        before, weight.grad = weight.item(), torch.ones_like(weight)
+        optimizer.step()
+        moves.append(before - weight.item())
+    return moves
+
+
+def train(situation, logger_arguments):
+    def fit(epochs, checkpoint=None):
+        model = Ledger(situation)
+        optimizer = optimizer_for(situation, model)
+        scheduler = scheduler_for(situation, optimizer)
+        scaler = torch.amp.GradScaler("cpu", enabled=bool(situation.skipped))
+        parts = [part for part in (model, optimizer, scheduler) if part]
+        # Skips shorten an epoch, so there the loop says where it ends.
+        length = None if situation.skipped else UPDATES_PER_EPOCH
+        with lrlog.attach(optimizer, steps_per_epoch=length, **logger_arguments()) as log:
+            for part, state in zip(
+                parts, torch.load(checkpoint) if checkpoint else (), strict=False
+            ):
+                part.load_state_dict(state)
+            for _ in range(epochs):
+                for _ in range(UPDATES_PER_EPOCH):
+                    for _ in range(situation.accumulation):
+                        scaler.scale(model()["loss"] / situation.accumulation).backward()
+                    scaler.step(optimizer)
+                    scaler.update()
+                    optimizer.zero_grad()
+                    if scheduler and situation.rate != "plateau":
+                        scheduler.step()
+                if situation.rate == "plateau":
+                    scheduler.step(1.0)
+                if not length:
+                    log.end_epoch()
+        torch.save([part.state_dict() for part in parts], "checkpoint.pt")
+        return model.weights()
+
+    if not situation.resume_after:
+        return fit(EPOCHS)
+    fit(situation.resume_after)
+    return fit(EPOCHS - situation.resume_after, "checkpoint.pt")

@@ -1,0 +1,212 @@
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import lrlog
+from lrlog import delivery
+from support import pairs, python, run, script, steps, wait_until
+from support.trackers import tensorboard_pairs
+
+
+class Faulty(lrlog.Sink):
+    """A user's own sink, which does not even call `super().__init__`."""
+
+    def __init__(self, down=False):
+        self.down, self.failures, self.closed, self.points = down, 0, 0, []
+
+    def write(self, points):
+        if self.down:
+            self.failures += 1
+            raise ConnectionError("https://user:hunter2@127.0.0.1/api?token=hunter2 is down")
+        self.points += points
+
+    def close(self):
+        self.closed += 1
+
+
+class Stuck(lrlog.MemorySink):
+    def __init__(self):
+        super().__init__()
+        self.released = threading.Event()
+
+    def write(self, points):
+        self.released.wait(60)
+        super().write(points)
+
+
+def record(log, span):
+    for step in span:
+        log.record(step, 1 / (step + 1))
+
+
+def test_each_outage_gets_one_warning_and_every_point_arrives_once(warned):
+    sink = Faulty()
+    with lrlog.Recorder(sink) as log:
+        for outage in (1, 2):
+            sink.down = True
+            record(log, range(10 * outage - 10, 10 * outage))
+            wait_until(
+                lambda failures=3 * outage: not log.flush(0.05) and sink.failures >= failures
+            )
+            sink.down = False
+            assert log.flush()
+            assert len(warned()) == outage
+    assert steps(sink.points) == list(range(20))
+    assert "hunter2" not in "".join(warned())
+
+
+def test_a_stuck_sink_delays_neither_training_nor_another_sink():
+    stuck, healthy = Stuck(), lrlog.MemorySink()
+    with lrlog.Recorder([stuck, healthy]) as log:
+        record(log, range(100))
+        wait_until(lambda: len(healthy.points) == 100)  # with no flush
+        assert (log.flush(0.05), stuck.points) == (False, [])
+        stuck.released.set()
+    assert stuck.points == healthy.points
+
+
+def test_what_close_could_not_deliver_is_counted(warned):
+    sink = Faulty(down=True)
+    log = lrlog.Recorder(sink)
+    record(log, range(7))
+    assert not log.close(0.3)
+    assert warned()[-1].startswith("7 point(s) were not delivered to Faulty")
+    assert str(log.journal) in warned()[-1]
+    assert len(lrlog.read(log.journal)) == 7
+
+
+def test_a_dead_sinks_buffer_is_bounded_and_the_loss_is_counted(monkeypatch, warned):
+    monkeypatch.setattr(delivery, "MAX_BUFFERED", 2000)
+    sink = Faulty(down=True)
+    log = lrlog.Recorder(sink, journal=False)
+    record(log, range(10_000))
+    sink.down = False
+    assert not log.close()
+    assert len(sink.points) <= 5000 and steps(sink.points)[-2000:] == list(range(8000, 10_000))
+    assert warned()[-1].startswith(f"{10_000 - len(sink.points)} point(s) were not delivered")
+
+
+def test_loggers_may_share_a_sink():
+    sink = Faulty()
+    with lrlog.Recorder(sink, tag="a") as a:
+        with lrlog.Recorder(sink, tag="b") as b:
+            b.record(0, 0.2)
+        assert (pairs(sink.points, "b"), sink.closed) == ([(0, 0.2)], 0)
+        a.record(0, 0.1)
+    assert (pairs(sink.points, "a"), sink.closed) == ([(0, 0.1)], 1)
+
+
+def test_sinks_that_were_opened_are_closed_when_another_cannot_be():
+    class Broken(Faulty):
+        def open(self):
+            raise ValueError("no such project")
+
+    sink = Faulty()
+    with pytest.raises(ValueError, match="no such project"):
+        lrlog.Recorder([sink, Broken()])
+    assert sink.closed == 1
+
+
+LOOP = """
+    import lrlog
+    log = lrlog.Recorder(lrlog.TensorBoardSink("tb"), journal="run.jsonl")
+    def train(span):
+        for step in span:
+            log.record(step, 1 / (step + 1))
+"""
+
+
+def assert_whole(count):
+    assert [step for step, _ in tensorboard_pairs("tb")] == list(range(count))
+    assert len(Path("run.jsonl").read_text().splitlines()) == count
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("pass", 0), ("1 / 0", 1), ("__import__('signal').raise_signal(2)", -signal.SIGINT)],
+    ids=["no close", "exception", "ctrl-c"],
+)
+def test_leaving_the_program_loses_nothing(ending, status):
+    python(f"{LOOP}\n    train(range(500))\n    {ending}", status=status)
+    assert_whole(500)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_run_keeps_all_but_its_last_second(how):
+    source = f"""{LOOP}
+    import time
+    train(range(500))
+    time.sleep(1)
+    print(flush=True)
+    for step in range(500, 10**6):
+        train([step])
+        time.sleep(0.0001)
+    """
+    with subprocess.Popen([sys.executable, script(source)], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(how)
+    assert process.returncode == -how
+    for found in (steps(lrlog.read("run.jsonl")), [step for step, _ in tensorboard_pairs("tb")]):
+        assert found == list(range(max(len(found), 500)))
+
+
+def test_a_forked_child_writes_nothing_and_does_not_hang():
+    python(f"""{LOOP}
+    import os, sys
+    train(range(100))
+    if not os.fork():
+        train(range(100, 300_000))
+        log.flush()
+        sys.exit()
+    assert os.wait()[1] == 0
+    train(range(100, 200))
+    """)
+    assert_whole(200)
+
+
+def test_a_logger_made_in_a_forked_worker_writes_its_own_run():
+    python("""
+    import multiprocessing, lrlog
+    def trial():
+        lrlog.Recorder(journal="trial.jsonl").record(0, 0.1)
+    worker = multiprocessing.get_context("fork").Process(target=trial)
+    worker.start()
+    worker.join()
+    """)
+    assert pairs(lrlog.read("trial.jsonl")) == [(0, 0.1)]
+
+
+def test_a_full_disk_costs_no_point_once_there_is_room_again():
+    done = python(f"""{LOOP}
+    import resource
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, resource.RLIM_INFINITY))
+    train(range(500))
+    assert not log.flush(1)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    train(range(500, 600))
+    """)
+    assert_whole(600)
+    assert done.stderr.count("retrying while training goes on") == 2  # one for each sink
+
+
+def test_a_read_only_folder_is_reported_with_the_command_that_mends_it(tmp_path):
+    Path("read only").mkdir(mode=0o555)
+    tmp_path.chmod(0o777)
+    done = python("""
+    import ctypes, os, lrlog
+    if os.geteuid() == 0:  # give up the capabilities that let root write anywhere
+        header, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+        assert ctypes.CDLL(None).capset(header, none) == 0
+    log = lrlog.Recorder(lrlog.TensorBoardSink("read only"))
+    log.record(0, 0.5)
+    log.close(0.5)
+    """)
+    assert "1 point(s) were not delivered" in done.stderr and "PermissionError" in done.stderr
+    Path("read only").chmod(0o755)
+    run(sys.executable, "-m", *shlex.split(done.stderr.rpartition("run: ")[2]))
+    assert tensorboard_pairs("read only") == [(0, 0.5)]
