@@ -19,7 +19,7 @@ from lrlog.sinks.base import Sink, TrainerRuns
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_RELIEVE_EVERY = 1000  # points between looks at the buffers' sizes
+_RELIEVE_EVERY = 250  # points between looks at the buffers' sizes
 _new_tuple = tuple.__new__  # builds a Point in half the time that Point(...) takes
 
 
@@ -113,28 +113,37 @@ class Logger:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _record(self, step: int, values: Mapping[str, float], sampled: bool = False) -> None:
-        """Put one update's values, by tag, to the rule. This is the hot path."""
-        now, epoch, keep = time.time(), self._epoch, False
-        if length := self._steps_per_epoch:
-            epoch, keep = step // length, (step + 1) % length == 0
-        if self._constant_logging and not sampled:
-            keep = keep or any(step in steps for steps in self._constant_logging)
-        for tag, value in values.items():
-            if value != value:
-                self._warn.once("%s is NaN at step %d", tag, step)
-            if (rules := self._rules.get(tag)) is None:
-                rules = self._rules[tag] = self._outputs.rules(sampled)
-            self._last[tag] = value
-            point = _new_tuple(Point, (step, tag, value, now, epoch))
+    def _record(self, step: int, tag: str, value: float, sampled: bool = False) -> None:
+        """Put one value to the rule. This is the hot path."""
+        try:
+            rules = self._rules[tag]
+        except KeyError:
+            rules = self._rules[tag] = self._outputs.rules(sampled)
+        if value != value:
+            self._warn.once("%s is NaN at step %d", tag, step)
+        self._last[tag] = value
+        length = self._steps_per_epoch
+        point = _new_tuple(
+            Point, (step, tag, value, time.time(), step // length if length else self._epoch)
+        )
+        for rule in rules:
+            rule.offer(point, step, value)
+        if (length and (step + 1) % length == 0) or (
+            self._constant_logging and not sampled and self._is_logged_constantly(step)
+        ):
             for rule in rules:
-                rule.offer(point)
-                if keep:
-                    rule.keep_latest()
-        self._until_relief -= len(values)
-        if self._until_relief <= 0:
+                rule.keep_latest()
+        self._until_relief -= 1
+        if not self._until_relief:
             self._until_relief = _RELIEVE_EVERY
             self._outputs.relieve()
+
+    def _record_all(self, step: int, values: Mapping[str, float], sampled: bool = False) -> None:
+        for tag, value in values.items():
+            self._record(step, tag, value, sampled)
+
+    def _is_logged_constantly(self, step: int) -> bool:
+        return any(step in steps for steps in self._constant_logging)
 
     def _is_sampled(self, step: int) -> bool:
         """Whether any sink would record a sampled series at `step`."""

@@ -58,7 +58,7 @@ class Outputs:
             self._to_follow = None
             self._add(follow(trainer), trainer)
         return [
-            Rule(cadence, self._options.window, [c.buffer.append for c in channels], sampled)
+            Rule(cadence, self._options.window, [c.buffer for c in channels], sampled)
             for cadence, channels in self._by_cadence.items()
         ]
 

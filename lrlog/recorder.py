@@ -58,6 +58,6 @@ class Recorder(Logger):
             values = {stem: as_rate(lr)}
         if self._closed:
             self._warn.once("step %d and later are not logged: the Recorder is closed", step)
-        self._record(step, values)
+        self._record_all(step, values)
         self._step = step + 1
         return scheduled

@@ -1,7 +1,8 @@
 """The rule that decides which updates a sink records. docs/rule.md says the same in words."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,7 +42,7 @@ class Cadence:
 
 
 class Rule:
-    """Applies the rule to one series, and hands what it records to `outputs`.
+    """Applies the rule to one series, and appends what it records to `buffers`.
 
     A `sampled` series changes at every update by nature, so only multiples and epoch ends count.
     """
@@ -50,52 +51,55 @@ class Rule:
         self,
         cadence: Cadence,
         window: range,
-        outputs: Sequence[Callable[[Point], None]],
+        buffers: Sequence[deque[Point]],
         sampled: bool = False,
     ) -> None:
         self._every = cadence.every
         self._tolerance = None if sampled else cadence.tolerance
         self._corners = cadence.corners
         self._start, self._end = window.start, window.stop
-        self._outputs = outputs
+        self._buffers = buffers
         self._sampled = sampled
-        self._recorded: Point | None = None  # the latest point that was recorded
-        self._held: Point | None = None  # the latest update, if it was not
+        self._step = -1  # of the latest update
+        self._held: Point | None = None  # that update, if it is in the window and not recorded
+        self._value: float | None = None  # the latest value that was recorded
 
-    def offer(self, point: Point) -> None:
-        step, last, held = point.step, self._recorded, self._held
-        if last is not None and step <= (held or last).step:
-            if step == last.step and held is None:
+    def offer(self, point: Point, step: int, value: float) -> None:
+        """`step` and `value` are the point's own: reading them from it costs more."""
+        if step <= self._step:
+            if step < self._step:
+                self._value = self._held = None  # the count went back: a resume
+            elif self._held is None:
                 return  # no update gets two points
-            if step < (held or last).step:
-                last = self._recorded = None  # the count went back: a resume
-        if not self._start <= step < self._end:
+        self._step, last, tolerance = step, self._value, self._tolerance
+
+        if step < self._start or step >= self._end:
             self._held = None
-        elif last is None and not self._sampled:
-            self._record(point)
-        elif last is not None and _changed(last.value, point.value, self._tolerance):
-            if self._corners and held is not None and held.step == step - 1:
-                self._record(held)
-            self._record(point)
-        elif self._every and step % self._every == 0:
-            self._record(point)
-        else:
+            return
+        if last is None and not self._sampled:
+            pass  # the first
+        elif last is not None and (
+            value != last and tolerance is not None and _is_change(last, value, tolerance)
+        ):
+            if self._corners and self._held and self._held.step == step - 1:
+                self.keep_latest()
+        elif not self._every or step % self._every:
             self._held = point
+            return
+        self._value, self._held = value, None
+        for buffer in self._buffers:
+            buffer.append(point)
 
     def keep_latest(self) -> None:
         """Record the latest update if nothing else did: it ended an epoch."""
-        if self._held is not None:
-            self._record(self._held)
-
-    def _record(self, point: Point) -> None:
-        self._recorded, self._held = point, None
-        for output in self._outputs:
-            output(point)
+        if point := self._held:
+            self._value, self._held = point.value, None
+            for buffer in self._buffers:
+                buffer.append(point)
 
 
-def _changed(old: float, new: float, tolerance: float | None) -> bool:
-    if tolerance is None or new == old:
-        return False
-    if math.isfinite(distance := abs(new - old)):
-        return distance > tolerance * abs(old)
-    return not (math.isnan(old) and math.isnan(new))
+def _is_change(old: float, new: float, tolerance: float) -> bool:
+    """For values that compare unequal, as NaN does even to itself."""
+    if old != old:
+        return new == new
+    return not tolerance or not abs(new - old) <= tolerance * abs(old) < math.inf

@@ -1,5 +1,6 @@
 """Turns what a Keras optimizer shows around each batch into the rates of its updates."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 
@@ -41,7 +42,7 @@ class KerasLogger(Logger):
             if not isinstance(view.optimizer, LARS):
                 raise ValueError('extras=("layer_rates",) needs lrlog.integrations.keras.LARS')
             self._layers_stem = extra_stem(options.tag, "layer_rates")
-        self._updated = False
+        self._updated = self._in_batch = False
         super().__init__(sinks, options, neighbours.runs(), epoch_length=epoch_length)
 
     def begin_epoch(self, epoch: int) -> None:
@@ -56,13 +57,21 @@ class KerasLogger(Logger):
         ):
             self._warn.once(TWO_OWNERS, self._step)
         self._rates.before_batch()
+        self._in_batch = True
 
     def after_batch(self) -> None:
         """Keras's count is the only thing to trust: a batch may hold no update, or several."""
+        self._in_batch = False
         first, self._step = self._step, self._view.count()
         for step in range(first, self._step):
             self._updated = True
-            self._record(step, self._rates.of_update(step, self._leave_out))
+            for tag, read in self._rates.by_tag.items():
+                try:
+                    value = read(step)
+                except Exception as error:  # whatever a schedule or a reader does, training goes on
+                    self._leave_out(tag, error)
+                else:
+                    self._record(step, tag, value)
             if self._layers_stem and self._is_sampled(step):
                 if step == self._step - 1:
                     self._sample()
@@ -71,10 +80,16 @@ class KerasLogger(Logger):
                         "layer_rates", Unknown("only an execution's last update shows them")
                     )
 
+    def close(self, timeout: float | None = None) -> bool:
+        if self._in_batch:  # an exception came before our hook, perhaps after the update
+            with contextlib.suppress(RuntimeError, ValueError):  # JAX may have freed the state
+                self.after_batch()
+        return super().close(timeout)
+
     def _sample(self) -> None:
         if self._layers_stem and self._updated:
             rates = {tag: rate for tag, read in self._layers.items() if not (rate := read()) < 0}
-            self._record(self._step - 1, rates, sampled=True)
+            self._record_all(self._step - 1, rates, sampled=True)
 
     @functools.cached_property
     def _layers(self) -> dict[str, Callable[[], float]]:

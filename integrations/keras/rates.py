@@ -15,6 +15,8 @@ from lrlog.tags import extra_stem
 
 
 class Rates:
+    """`by_tag` has, for each series, a function from an update of the last batch to its value."""
+
     def __init__(self, view: OptimizerView, options: Options, neighbours: Neighbours) -> None:
         self._view = view
         self._reader = options.rate_reader
@@ -29,10 +31,10 @@ class Rates:
         )
         self._decay = view.legacy_decay()
         self._is_adafactor = is_a(view.optimizer, "keras tf_keras", "Adafactor")
-        self._series: dict[str, Callable[[int], float]] = {options.tag: self._rate}
+        self.by_tag: dict[str, Callable[[int], float]] = {options.tag: self._rate}
         for name in options.extras:
             if name != "layer_rates":
-                self._series[extra_stem(options.tag, name)] = _extra(view, name)
+                self.by_tag[extra_stem(options.tag, name)] = _extra(view, name)
         if isinstance(view.source, Native) and view.source.accumulation_steps != view.accumulation:
             log.warning(
                 "the schedule will not count updates: build the LearningRateSchedule with "
@@ -43,15 +45,6 @@ class Rates:
     def before_batch(self) -> None:
         if self._read_before:
             self._before = self._view.plain_rate()
-
-    def of_update(self, step: int, leave_out: Callable[[str, Exception], None]) -> dict[str, float]:
-        values = {}
-        for tag, read in self._series.items():
-            try:
-                values[tag] = read(step)
-            except Exception as error:  # whatever a schedule or a reader does, training goes on
-                leave_out(tag, error)
-        return values
 
     def _rate(self, step: int) -> float:
         view = self._view

@@ -25,7 +25,8 @@ def reader(model: Any, variable: Any) -> Callable[[], Any]:
         local.handle,
         local.dtype,
     )
-    return lambda: read(resource=handle, dtype=dtype).numpy().item()  # `numpy()` is 5 times slower
+    number = float if dtype.is_floating else int
+    return lambda: number(read(resource=handle, dtype=dtype))  # far cheaper than `numpy()`
 
 
 def _jax_reader(model: Any, variable: Any) -> Callable[[], Any]:

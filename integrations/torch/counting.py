@@ -1,8 +1,11 @@
 """An optimizer's count of updates."""
 
 import inspect
+from typing import Any
 
 import torch
+
+from lrlog.integrations.torch import devices
 
 # In the first param group. A key there survives `state_dict`, loading where lrlog is not
 # installed, and distributed checkpoints; a top-level key does not.
@@ -21,11 +24,13 @@ def restored_count(optimizer: torch.optim.Optimizer, fallback: int = 0) -> int:
     return theirs if theirs > ours + 1 else int(ours)
 
 
-def in_phantom_step() -> bool:
+def is_phantom_step(rate: Any) -> bool:
     """Whether distributed checkpointing is stepping at rate 0, only to create the state.
 
     Nothing but the private name of the caller tells that from a warmup's first update.
     """
+    if devices.is_remote(rate) or rate:  # its zero is always on the host
+        return False
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code.co_name == "_init_optim_state":

@@ -20,7 +20,7 @@ class Driver:
     def __init__(self, plan: Plan, steps_per_epoch: float | None) -> None:
         self._plan = plan
         self._steps_per_epoch = steps_per_epoch
-        self._functions: list[Callable[[int], float]] = []
+        self._rates: list[tuple[Callable[[int], float], bool]] = []  # and whether lr_mult applies
         self._marks: list[object] = []  # each group's rate as it was left
 
     def adopt(self, groups: Sequence[Group]) -> None:
@@ -38,40 +38,39 @@ class Driver:
                 group["lr_mult"] = _implied_mult(group[_START], groups[0])
                 group[_IMPLIED] = True
             group["lr_mult"] = number("lr_mult", group["lr_mult"])
-        self._functions = [
-            rate_function(
-                self._plan, self._steps_per_epoch, group[_START], index, self._mult(group)
-            )
-            for index, group in enumerate(groups)
-        ]
+        self._rates = []
+        for index, group in enumerate(groups):
+            # A recipe's rates are absolute: only a multiplier that the user gave scales them.
+            scaled = not (_IMPLIED in group and isinstance(self._plan, Recipe))
+            mult = group["lr_mult"] if scaled else 1.0
+            function = rate_function(self._plan, self._steps_per_epoch, group[_START], index, mult)
+            self._rates.append((function, scaled))
         self._marks = [_mark(group["lr"]) for group in groups]
 
     def rates(self, groups: Sequence[Group], step: int) -> list[float]:
-        if len(groups) != len(self._functions) or _START not in groups[0]:
+        """The rates of update `step`, without setting them."""
+        if len(groups) != len(self._rates) or _START not in groups[0]:
             self.adopt(groups)
-        rates, last, rate = [], None, 0.0
-        for group, function in zip(groups, self._functions, strict=False):
-            if function is not last:  # the groups of a schedule share one call
-                last, rate = function, function(step)
-            rates.append(rate * self._mult(group))
-        return rates
+        return [
+            function(step) * (group["lr_mult"] if scaled else 1.0)
+            for group, (function, scaled) in zip(groups, self._rates, strict=True)
+        ]
 
     def drive(self, groups: Sequence[Group], step: int) -> bool:
         """Set the rates of update `step`. Returns whether something else had changed any."""
+        if len(groups) != len(self._rates):
+            self.adopt(groups)
         contested, marks = False, self._marks
-        for index, rate in enumerate(self.rates(groups, step)):
-            current = groups[index]["lr"]
-            contested = contested or (marks is self._marks and _mark(current) != marks[index])
-            if isinstance(current, torch.Tensor):
-                self._marks[index] = _mark(current.fill_(rate))
+        for index, (function, scaled) in enumerate(self._rates):
+            group = groups[index]
+            current, rate = group["lr"], function(step) * (group["lr_mult"] if scaled else 1.0)
+            if type(current) is float or not isinstance(current, torch.Tensor):
+                contested |= current != marks[index]
+                marks[index] = group["lr"] = rate
             else:
-                self._marks[index] = groups[index]["lr"] = rate
+                contested |= _mark(current) != marks[index]
+                marks[index] = _mark(current.fill_(rate))
         return contested
-
-    def _mult(self, group: Group) -> float:
-        """A recipe's rates are absolute: only a multiplier that the user gave scales them."""
-        mult: float = group["lr_mult"]
-        return 1.0 if _IMPLIED in group and type(self._plan) is Recipe else mult
 
 
 def _implied_mult(start: float, first: Group) -> float:
@@ -92,6 +91,6 @@ def _mark(rate: Any) -> object:
 
     `_version` is private, but it is how autograd itself notices a change in place.
     """
-    if type(rate) is float or not isinstance(rate, torch.Tensor):
+    if not isinstance(rate, torch.Tensor):
         return rate
     return rate.item() if rate.is_cpu else (id(rate), rate._version)

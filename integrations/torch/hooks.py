@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from lrlog.checks import as_rate
 from lrlog.driving import TWO_OWNERS
 from lrlog.integrations.torch import devices
-from lrlog.integrations.torch.counting import COUNT, in_phantom_step, restored_count
+from lrlog.integrations.torch.counting import COUNT, is_phantom_step, restored_count
 from lrlog.integrations.torch.driver import Driver
 from lrlog.integrations.torch.lars import LARS
 from lrlog.integrations.torch.rates import Group, Reader, read_extra, reader_for
@@ -60,6 +60,8 @@ class Hooks:
         if options.schedule is not None:
             self._driver = Driver(options.schedule, options.steps_per_epoch or epoch_length)
             self._driver.adopt(optimizer.param_groups)
+        # Each hook costs time at every update, so this one is there only where it has work.
+        self._has_pre_hook = bool(self._driver or reader or _may_fire_twice(optimizer))
         self._stepping = self._saw_tensor = False
         self._early: dict[str, Any] = {}
         self._pending: tuple[list[str], devices.Fetch] | None = None
@@ -72,12 +74,13 @@ class Hooks:
         self._logger = logger
         self._take_over(optimizer)
         self._handles = [
-            optimizer.register_step_pre_hook(self._before_step),
             optimizer.register_step_post_hook(self._after_step),
             optimizer.register_state_dict_pre_hook(lambda optimizer: self.settle()),
             optimizer.register_load_state_dict_pre_hook(lambda optimizer, state: self.settle()),
             optimizer.register_load_state_dict_post_hook(self._after_load),
         ]
+        if self._has_pre_hook:
+            self._handles.append(optimizer.register_step_pre_hook(self._before_step))
 
     def remove(self) -> None:
         for handle in self._handles:
@@ -99,7 +102,7 @@ class Hooks:
                 for names, rates in self._layer_rates
                 for name, rate in zip(names, rates.tolist(), strict=True)
             }
-            self._logger._record(self.count - 1, rates, sampled=True)
+            self._logger._record_all(self.count - 1, rates, sampled=True)
 
     def _take_over(self, optimizer: torch.optim.Optimizer) -> None:
         optimizer.param_groups[0][COUNT] = self.count
@@ -126,18 +129,18 @@ class Hooks:
                 continue
             taken.add(suffix)
             self._series += [(stem + suffix, index, read) for stem, read in self._readers.items()]
+        is_plain = len(self._series) == 1 and not (self._series[0][2] or self._layers_stem)
+        self._lone_tag = self.tags[0] if is_plain else None
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if is_dynamo_compiling():
             _uncompiled(self._before_step, optimizer, args, kwargs)
             return
-        # A subclass that calls super().step() fires both hooks twice. The outer pre-hook and the
-        # inner post-hook act.
+        # Where the hooks fire twice, the outer pre-hook and the inner post-hook act.
         nested = self._stepping
         groups = optimizer.param_groups
         rate = groups[0].get("lr")
-        may_be_zero = rate == 0.0 if type(rate) is float else not devices.is_remote(rate)
-        self._stepping = not (may_be_zero and not rate and in_phantom_step())
+        self._stepping = (type(rate) is float and rate != 0) or not is_phantom_step(rate)
         if nested or not self._stepping:
             return
         if self._pending:
@@ -152,9 +155,30 @@ class Hooks:
         if is_dynamo_compiling():
             _uncompiled(self._after_step, optimizer, args, kwargs)
             return
-        if not self._stepping:
-            return
-        self._stepping = False
+        if self._has_pre_hook:
+            if not self._stepping:
+                return
+            self._stepping = False
+        groups = optimizer.param_groups
+        first = groups[0]
+        rate = first.get("lr")
+        # The commonest case, in as few operations as it takes.
+        if (
+            self._lone_tag
+            and type(rate) is float
+            and rate
+            and len(groups) == 1
+            and "found_inf" not in optimizer.__dict__
+            and not self._pending
+        ):
+            step = self.count
+            self.count = first[COUNT] = step + 1
+            self._logger._record(step, self._lone_tag, rate)
+        elif not is_phantom_step(rate):
+            self._after_any_step(optimizer)
+
+    def _after_any_step(self, optimizer: Any) -> None:
+        self.settle()
         values = self._early if self._read_early else self._read(optimizer)
         # GradScaler calls a fused optimizer even to skip, and says so only in this tensor.
         skipped = optimizer.__dict__.get("found_inf")
@@ -193,11 +217,16 @@ class Hooks:
     def _finish_update(self, optimizer: Any, values: dict[str, float]) -> None:
         step = self.count
         self.count = optimizer.param_groups[0][COUNT] = step + 1
-        self._logger._record(step, values)
+        self._logger._record_all(step, values)
         if self._layers_stem:
             self._layer_rates = optimizer._latest_rates
             if self._logger._is_sampled(step):
                 self.sample()
+
+
+def _may_fire_twice(optimizer: torch.optim.Optimizer) -> bool:
+    """A `step` that calls `super().step()` does. `Optimizer` has a `step` of its own too."""
+    return sum("step" in vars(cls) for cls in type(optimizer).__mro__) > 2
 
 
 @torch.compiler.disable

@@ -9,6 +9,7 @@ import torch
 from lrlog.checks import number, positive
 from lrlog.patterns import Patterns
 
+_CPU_BATCH = 2**20  # elements updated together on a CPU, so that they stay in its cache
 _NO_DECAY, _NO_ADAPTATION = "exclude_from_weight_decay", "exclude_from_layer_adaptation"
 
 
@@ -114,23 +115,39 @@ def _by_kind(index: int, group: dict[str, Any]) -> dict[tuple[Any, ...], dict[st
     no_decay, no_adaptation = (Patterns(key, group[key]) for key in (_NO_DECAY, _NO_ADAPTATION))
     names = group.get("param_names") or [f"{index}.{i}" for i in range(len(group["params"]))]
     kinds: defaultdict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
+    elements = 0
     for name, weight in zip(names, group["params"], strict=True):
         if weight.grad is None:
             continue
         if weight.grad.is_sparse:
             raise RuntimeError(f"LARS needs dense gradients; build {name} with sparse=False")
-        kind = not no_decay.match(name), not no_adaptation.match(name), weight.device, weight.dtype
+        elements += weight.numel()
+        part = elements // _CPU_BATCH if weight.is_cpu else 0
+        kind = (
+            not no_decay.match(name),
+            not no_adaptation.match(name),
+            weight.device,
+            weight.dtype,
+            part,
+        )
         members = kinds[kind]
         members[f"{name}#{len(members)}" if name in members else name] = weight
     return kinds
 
 
 def _trust(weights: list[Any], updates: list[Any], eeta: float) -> torch.Tensor:
-    precise = torch.promote_types(weights[0].dtype, torch.float32)
-    weight_norms = torch.stack(torch._foreach_norm(weights, dtype=precise))
-    update_norms = torch.stack(torch._foreach_norm(updates, dtype=precise))
+    weight_norms, update_norms = _norms(weights), _norms(updates)
     usable = (weight_norms > 0) & (update_norms > 0)
     return torch.where(usable, eeta * weight_norms / update_norms, 1.0)
+
+
+def _norms(tensors: list[Any]) -> torch.Tensor:
+    first = tensors[0]
+    if first.is_cpu and first.dtype == torch.float32 and type(first.data) is torch.Tensor:
+        flat = [tensor.ravel() for tensor in tensors]  # there, a dot product is twice as fast
+        return torch.stack([tensor.dot(tensor) for tensor in flat]).sqrt()
+    precise = torch.promote_types(first.dtype, torch.float32)
+    return torch.stack(torch._foreach_norm(tensors, dtype=precise))
 
 
 def _ones(weights: list[Any]) -> torch.Tensor:

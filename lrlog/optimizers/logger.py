@@ -47,7 +47,7 @@ class NumpyLogger(Logger):
         tag = f"{stem}/{name}"
         if lr_mult != 1 or lr != self._rate or tag in self._rules:
             values[tag] = float(lr * lr_mult)
-        self._record(self._step - 1, values)
+        self._record_all(self._step - 1, values)
 
     def _extras(self) -> dict[str, float]:
         optimizer, regularizer = self._optimizer, self._optimizer._common.regularizer

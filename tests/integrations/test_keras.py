@@ -141,6 +141,19 @@ def test_backup_and_restore_goes_on_from_the_restored_count():
     assert values(sink.points) == close_to(model.moves()) == [SCHEDULE(s) for s in range(12)]
 
 
+def test_an_exception_in_an_earlier_callback_loses_no_update():
+    class Crash(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if batch == 2:
+                raise KeyboardInterrupt
+
+    model, (sink, ours) = model_for(SGD(0.1), 5), every_update()
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, 5, [Crash(), ours])
+    ours.close()  # as leaving the program would
+    assert values(sink.points) == close_to([move for move in model.moves() if move])
+
+
 def test_a_second_owner_is_overruled_with_one_warning(warned):
     model, (sink, ours) = model_for(SGD(0.1), 9), every_update(schedule=SCHEDULE)
     fit(model, 3, [ours, keras.callbacks.LearningRateScheduler(lambda epoch: 0.7)], epochs=3)

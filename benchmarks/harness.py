@@ -1,0 +1,47 @@
+"""What the benchmarks share: a process and a scratch folder for each measurement."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+
+QUIET_AND_OFFLINE = {
+    "WANDB_MODE": "offline",
+    "WANDB_SILENT": "true",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+def isolated(function, *arguments, **env):
+    """Call a function of the running script in a new process, and return its result."""
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run(
+            [sys.executable, function.__code__.co_filename, "--call", function.__name__],
+            input=json.dumps(arguments),
+            cwd=folder,
+            env=os.environ | QUIET_AND_OFFLINE | {"WANDB_DATA_DIR": folder} | env,
+            capture_output=True,
+            text=True,
+        )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.rpartition("RESULT")[2].splitlines()[0])
+
+
+def start(namespace):
+    if sys.argv[1:2] == ["--call"]:
+        print("RESULT", json.dumps(namespace[sys.argv[2]](*json.load(sys.stdin))))
+    else:
+        namespace["main"]()
+
+
+def print_table(header, rows):
+    print("|", " | ".join(header), "|")
+    print("|---" * len(header) + "|", flush=True)
+    for row in rows:
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+    print()
