@@ -95,7 +95,7 @@ def main():
     )
     ours, parsing = isolated(plotting)
     print(
-        f"`lrlog plot` of 1,000,000 points: {ours:.1f} s, {ours / parsing:.1f} times `json.loads` of its lines"
+        f"`lrlog plot` of 1,000,000 points: {ours:.1f} s, {ours / parsing:.1f} times `json.loads`"
     )
 
 

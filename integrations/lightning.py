@@ -24,6 +24,14 @@ with needs_extra("lightning"):
 __all__ = ["LearningRateLoggingCallback"]
 
 _PACKAGES = "lightning pytorch_lightning"
+_BATCH_HOOKS = (
+    "on_train_batch_start",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+    "on_train_batch_end",
+)
 
 
 class LearningRateLoggingCallback(LoggingCallback, _Callback):
@@ -33,6 +41,10 @@ class LearningRateLoggingCallback(LoggingCallback, _Callback):
     _ended_at: int | None = None  # the trainer's global_step at the end of the last fit
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        # Lightning spends more on calling these empty hooks than logging costs. It skips a None.
+        for hook in _BATCH_HOOKS:
+            if getattr(type(self), hook) is getattr(_Callback, hook):
+                setattr(self, hook, None)
         # Not earlier: by now the checkpoint is loaded, and global_step restored.
         options, optimizers = self._next_options(), trainer.optimizers
         if not optimizers:
