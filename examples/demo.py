@@ -46,7 +46,9 @@ def in_pytorch(sinks, **options):
 
     with lrlog.attach(optimizer, sinks, steps_per_epoch=UPDATES_PER_EPOCH, **options):
         for _ in range(EPOCHS):
-            for x, y in zip(torch.tensor(X).split(BATCH), torch.tensor(Y).split(BATCH), strict=True):
+            for x, y in zip(
+                torch.tensor(X).split(BATCH), torch.tensor(Y).split(BATCH), strict=True
+            ):
                 optimizer.zero_grad()
                 (torch.nn.functional.cross_entropy(model(x), y) + spare).backward()
                 optimizer.step()
@@ -82,26 +84,33 @@ def main():
                 lrlog.MLflowSink(update_freq=50),
                 lrlog.WandbSink(project="lrlog-demo", name=name, on_change=0.1),
             ]
-            used, accuracy = train(sinks, schedule=SCHEDULE, corners=True, journal=OUTPUT / f"{name}.jsonl")
+            used, accuracy = train(
+                sinks, schedule=SCHEDULE, corners=True, journal=OUTPUT / f"{name}.jsonl"
+            )
         print(f"{name}: {len(used)} updates, test accuracy {accuracy:.1%}")
         sources = (sinks[0].log_dir, f"mlflow:{run.info.run_id}", sinks[2].run)
         for tracker, source in zip(("TensorBoard", "MLflow", "W&B"), sources, strict=True):
             points = lrlog.read(source)
             right = sum(math.isclose(p.value, used[p.step], rel_tol=1e-6) for p in points)
             drop = next(point for point in points if point.step == 200)
-            table.append((name, tracker, len(points), right, f"{drop.value:.6g}", f"{used[200]:.6g}"))
+            table.append(
+                (name, tracker, len(points), right, f"{drop.value:.6g}", f"{used[200]:.6g}")
+            )
             all_right &= right == len(points)
 
     print()
     for row in [("run", "tracker", "points", "right", "logged at 200", "used at 200"), *table]:
         print("{:<9}{:<13}{:>6}{:>7}{:>15}{:>13}".format(*row))
     tools = os.path.relpath(Path(sys.executable).parent)
-    print(f"""
+    print(
+        f"""
 Open the dashboards:
   {tools}/tensorboard --logdir {OUTPUT}/tensorboard   # set Smoothing to 0
   {tools}/mlflow server --backend-store-uri {os.environ["MLFLOW_TRACKING_URI"]}
   {tools}/wandb leet {OUTPUT}/wandb
-""", flush=True)
+""",
+        flush=True,
+    )
     subprocess.run([sys.executable, "-m", "lrlog", "plot", OUTPUT / "pytorch.jsonl"], check=True)
     return 0 if all_right else 1
 

@@ -41,7 +41,9 @@ def train(checkpoints, *others, resume):
     )
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
     logger = LearningRateLoggingCallback(lrlog.TensorBoardSink("runs/finetune"))
-    trainer = transformers.Trainer(model, arguments, train_dataset=data, callbacks=[logger, *others])
+    trainer = transformers.Trainer(
+        model, arguments, train_dataset=data, callbacks=[logger, *others]
+    )
     with contextlib.closing(logger):  # a real interrupt ends the program, which closes it too
         trainer.train(resume_from_checkpoint=resume)
 

@@ -26,7 +26,9 @@ print(f"Keras:   {callback.step} updates, the last at {callback.last['learning_r
 model = torch.nn.Linear(64, 10)
 optimizer = torch.optim.SGD(model.parameters())
 batches = torch.utils.data.DataLoader(list(zip(x, y, strict=True)), batch_size=32, shuffle=True)
-with lrlog.attach(optimizer, schedule=recipe, steps_per_epoch=len(batches), journal="pytorch.jsonl") as log:
+with lrlog.attach(
+    optimizer, schedule=recipe, steps_per_epoch=len(batches), journal="pytorch.jsonl"
+) as log:
     for _ in range(recipe.epochs):
         for images, labels in batches:
             optimizer.zero_grad()

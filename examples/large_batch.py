@@ -14,11 +14,15 @@ x, x_test, y, y_test = map(torch.tensor, digits.load())
 def train(name, make_optimizer, peak=None, extras=()):
     torch.manual_seed(0)
     nn = torch.nn
-    model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
+    model = nn.Sequential(
+        nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10)
+    )
     optimizer = make_optimizer(model)
     schedule = PolynomialDecayWithWarmup(BATCH, UPDATES_PER_EPOCH, EPOCHS * UPDATES_PER_EPOCH, peak)
     sink = lrlog.TensorBoardSink(f"runs/{name}")
-    with lrlog.attach(optimizer, sink, schedule=schedule, steps_per_epoch=UPDATES_PER_EPOCH, extras=extras):
+    with lrlog.attach(
+        optimizer, sink, schedule=schedule, steps_per_epoch=UPDATES_PER_EPOCH, extras=extras
+    ):
         for _ in range(EPOCHS):
             for batch in torch.randperm(len(x)).split(BATCH):
                 optimizer.zero_grad()

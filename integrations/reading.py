@@ -43,7 +43,7 @@ def _written(source: str, tags: set[str]) -> Iterable[Point]:
         return mlflow.read_run(name, tags)
 
     path = Path(name if tracker in ("tensorboard", "wandb") and name else source).expanduser()
-    if tracker == "wandb" and name and not path.exists():
+    if tracker == "wandb" and name.count("/") == 2 and not path.exists():
         from lrlog.integrations.wandb import reading as wandb
 
         return wandb.read_online(name, tags)

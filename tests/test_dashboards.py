@@ -43,7 +43,9 @@ def output(tmp_path_factory):
 
 @pytest.fixture
 def page():
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    chromium = (
+        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    )
     assert chromium, "install Chromium, or give its path in CHROMIUM"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
@@ -67,7 +69,9 @@ def test_tensorboard_shows_the_drops_and_one_curve_for_a_resumed_run(output, pag
 
         def served(run_name, tag):
             path = f"/data/plugin/scalars/scalars?run={run_name}&tag={tag}"
-            return [(step, value) for _, step, value in json.loads(request(server.port, "GET", path)[1])]
+            return [
+                (step, value) for _, step, value in json.loads(request(server.port, "GET", path)[1])
+            ]
 
         page.wait_for_timeout(3000)
         page.goto(f"{server.url}/?smoothing=0&tagFilter=learning_rate#timeseries")
@@ -77,7 +81,9 @@ def test_tensorboard_shows_the_drops_and_one_curve_for_a_resumed_run(output, pag
         card.get_by_label("Toggle full size mode").click()
         screenshot(page, "tensorboard.png")
 
-        assert served("pytorch", "learning_rate") == pairs(lrlog.read(output / "tensorboard/pytorch"))
+        assert served("pytorch", "learning_rate") == pairs(
+            lrlog.read(output / "tensorboard/pytorch")
+        )
         expected = [(step, pytest.approx(0.35 if step < 200 else 0.2)) for step in range(450)]
         assert served("resumed", "learning_rate") == expected
         assert {step for step, _ in served("resumed", "loss")} == set(range(450))
@@ -88,11 +94,15 @@ def test_mlflow_shows_the_drops(output, page):
         (run,) = mlflow.MlflowClient(server.url).search_runs(["0"], "run_name = 'pytorch'")
         page.goto(f"{server.url}/#/experiments/0/runs/{run.info.run_id}/model-metrics")
         expect(page.get_by_text("learning_rate").first).to_be_visible()
-        page.get_by_test_id("experiment-view-compare-runs-card").get_by_role("button").nth(-2).click()
+        page.get_by_test_id("experiment-view-compare-runs-card").get_by_role("button").nth(
+            -2
+        ).click()
         line = page.get_by_role("dialog").locator(".scatterlayer .js-line").first
         expect(line).to_be_attached()
         screenshot(page, "mlflow.png")
-        corners = [tuple(map(float, xy.split(","))) for xy in line.get_attribute("d")[1:].split("L")]
+        corners = [
+            tuple(map(float, xy.split(","))) for xy in line.get_attribute("d")[1:].split("L")
+        ]
 
     # On the screen y grows downwards. Both drops fall within one update's width.
     width = (corners[-1][0] - corners[0][0]) / 449

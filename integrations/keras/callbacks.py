@@ -1,19 +1,20 @@
 """The two callbacks."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import keras
 
-from lrlog.driving import TWO_OWNERS, known_epoch_length
+from lrlog.driving import known_epoch_length, rate_function
 from lrlog.integrations.callback import LoggingCallback
 from lrlog.integrations.keras.driver import Driver
 from lrlog.integrations.keras.logger import KerasLogger
 from lrlog.integrations.keras.neighbours import Neighbours
 from lrlog.integrations.keras.optimizer import OptimizerView
-from lrlog.messages import Warnings, log
+from lrlog.messages import log
 from lrlog.options import Sinks, as_window
-from lrlog.recipes.modifiers import Modifier
+from lrlog.recipes.modifiers import NO_END, Modifier
 from lrlog.schedules.curves import as_schedule
 
 
@@ -34,6 +35,22 @@ class _Callback(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch, self._starting = epoch, True
 
+    def _driven_steps(self) -> range:
+        """The updates whose rate it sets in this fit."""
+        return range(NO_END if self._sets_rate else 0)
+
+    def _make_driver(
+        self, view: OptimizerView, schedule: Callable[[int], float], neighbours: Neighbours
+    ) -> Driver:
+        own = self._driven_steps()
+        others = [other._driven_steps() for other in neighbours.all if isinstance(other, _Callback)]
+
+        def is_superseded(step: int) -> bool:
+            later = (other for other in others if other and other.stop > own.stop)
+            return neighbours.set_rate_by_epoch or any(other.start <= step for other in later)
+
+        return Driver(view, schedule, own, is_superseded)
+
     def _implements_train_batch_hooks(self) -> bool:
         return True
 
@@ -46,8 +63,8 @@ class _Callback(keras.callbacks.Callback):
 class LearningRateLoggingCallback(LoggingCallback, _Callback):
     """Logs the rate of each update of the model's optimizer.
 
-    One modifier given as `schedule=` acts only from its start, and is logged over its own range
-    unless `start_step` or `end_step` is given.
+    One modifier given as `schedule=` sets the rate over its own range only, and is logged over
+    that range unless `start_step` or `end_step` is given.
     """
 
     _logger: KerasLogger | None
@@ -92,15 +109,26 @@ class LearningRateLoggingCallback(LoggingCallback, _Callback):
 
     def _start(self, neighbours: Neighbours) -> KerasLogger:
         options, view = self._next_options(), OptimizerView(self.model)
-        batches = (self.params or {}).get("steps")
-        length = options.steps_per_epoch or (batches / view.accumulation if batches else None)
-        drives_from = 0
-        if self._modifier:
+        length, driver = self._epoch_length(), None
+        if options.schedule is not None:
+            view.check_settable("schedule=")
+            schedule = rate_function(options.schedule, length, view.plain_rate())
+            driver = self._make_driver(view, schedule, neighbours)
+        if self._modifier and not self._has_window:
             own = self._modifier._logs_over(known_epoch_length(length))
-            drives_from = own.start
-            if own and not self._has_window:
-                options = replace(options, start_step=own.start, end_step=own.stop)
-        return KerasLogger(view, self._sinks, options, neighbours, length, drives_from)
+            options = replace(options, start_step=own.start, end_step=max(own.stop, own.start + 1))
+        return KerasLogger(view, self._sinks, options, neighbours, length, driver)
+
+    def _epoch_length(self) -> float | None:
+        """In updates. Keras accumulates across epochs, so it may be a fraction."""
+        batches = (self.params or {}).get("steps")
+        from_keras = batches / OptimizerView(self.model).accumulation if batches else None
+        return self._options.steps_per_epoch or from_keras
+
+    def _driven_steps(self) -> range:
+        if self._modifier:
+            return self._modifier._acts_on(known_epoch_length(self._epoch_length()))
+        return super()._driven_steps()
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_model": None, "_neighbours": None}
@@ -121,24 +149,17 @@ class LRModifierCallback(_Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         self._view = OptimizerView(self.model)
         self._view.check_settable("LRModifierCallback")
-        self._driver, self._warn = Driver(self._schedule), Warnings()
-        self._neighbours: Neighbours | None = Neighbours(self)
-
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        step = self._view.recount() if self._starting else self._view.count()
-        neighbours, self._neighbours, self._starting = self._neighbours, None, False
-        if step in self._steps:
-            if self._driver.drive(self._view, step - self._steps.start):
-                self._warn.once(TWO_OWNERS, step)
-        elif step >= self._steps.stop and neighbours and not self._has_successor(neighbours, step):
-            self._driver.drive(self._view, len(self._steps) - 1)  # resumed after the range
-
-    def _has_successor(self, neighbours: Neighbours, step: int) -> bool:
-        """Whether another callback has had its turn since, so that the present rate is right."""
-        return neighbours.set_rate_by_epoch or any(
-            isinstance(other, LRModifierCallback) and self._steps.start < other._steps.start <= step
-            for other in neighbours.all
+        start = self._steps.start
+        self._driver = self._make_driver(
+            self._view, lambda step: self._schedule(step - start), Neighbours(self)
         )
 
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        starting, self._starting = self._starting, False
+        self._driver.before_batch(self._view.recount() if starting else self._view.count())
+
+    def _driven_steps(self) -> range:
+        return self._steps
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_model": None, "_view": None, "_neighbours": None}
+        return vars(self) | {"_model": None, "_view": None, "_driver": None}

@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import Callable
 
-from lrlog.driving import TWO_OWNERS, rate_function
 from lrlog.integrations.keras import variables
 from lrlog.integrations.keras.driver import Driver
 from lrlog.integrations.keras.lars import LARS
@@ -19,7 +18,7 @@ from lrlog.tags import extra_stem
 
 
 class KerasLogger(Logger):
-    """One `fit`. The schedule, if any, leaves the rate alone before update `drives_from`."""
+    """One `fit`."""
 
     def __init__(
         self,
@@ -28,14 +27,10 @@ class KerasLogger(Logger):
         options: Options,
         neighbours: Neighbours,
         epoch_length: float | None,
-        drives_from: int,
+        driver: Driver | None,
     ) -> None:
         self._view = view
-        self._driver = None
-        if options.schedule is not None:
-            view.check_settable("schedule=")
-            self._driver = Driver(rate_function(options.schedule, epoch_length, view.plain_rate()))
-        self._drives_from = drives_from
+        self._driver = driver
         self._rates = Rates(view, options, neighbours)
         self._layers_stem = None
         if "layer_rates" in options.extras:
@@ -50,12 +45,8 @@ class KerasLogger(Logger):
         self._epoch, self._step = epoch, self._view.recount()
 
     def before_batch(self) -> None:
-        if (
-            self._driver
-            and self._step >= self._drives_from
-            and self._driver.drive(self._view, self._step)
-        ):
-            self._warn.once(TWO_OWNERS, self._step)
+        if self._driver:
+            self._driver.before_batch(self._step)
         self._rates.before_batch()
         self._in_batch = True
 

@@ -9,10 +9,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from lrlog.messages import needs_extra
-
-with needs_extra("tensorboard"):
-    import google_crc32c
+import google_crc32c
 
 SUFFIX = ".lrlog"  # ends the name of each event file that lrlog writes
 

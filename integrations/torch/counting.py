@@ -14,10 +14,12 @@ COUNT = "lrlog_step"
 
 def restored_count(optimizer: torch.optim.Optimizer, fallback: int = 0) -> int:
     """Our own count if the optimizer has one, else its parameters', else `fallback`."""
-    ours = optimizer.param_groups[0].get(COUNT)
+    group = optimizer.param_groups[0]
+    ours = group.get(COUNT)
     states = [state for state in optimizer.state.values() if isinstance(state, dict)]
-    theirs = max((int(state["step"]) for state in states if "step" in state), default=0)
-    theirs = theirs or int(optimizer.param_groups[0].get("k", 0))  # the schedule-free family's
+    theirs = max((int(state["step"]) for state in (*states, group) if "step" in state), default=0)
+    if "scheduled_lr" in group:  # the schedule-free family; elsewhere `k` may be a setting
+        theirs = group.get("k", theirs)
     if ours is None:
         return theirs or fallback
     # Theirs is ahead if training went on without lrlog, and by one after a phantom step.

@@ -35,7 +35,7 @@ class Driver:
                 )
             group.setdefault(_START, float(group.get("initial_lr") or group["lr"]))
             if "lr_mult" not in group:
-                group["lr_mult"] = _implied_mult(group[_START], groups[0])
+                group["lr_mult"] = _implied_mult(group[_START], groups[0][_START])
                 group[_IMPLIED] = True
             group["lr_mult"] = number("lr_mult", group["lr_mult"])
         self._rates = []
@@ -73,17 +73,15 @@ class Driver:
         return contested
 
 
-def _implied_mult(start: float, first: Group) -> float:
-    first_start: float = first[_START]
-    first_mult: float = first.get("lr_mult", 1.0)
+def _implied_mult(start: float, first_start: float) -> float:
     if start == first_start:
-        return first_mult
+        return 1.0
     if not first_start:
         raise ValueError(
             "the first group starts at rate 0, so the others' rates are no multiple of it; "
             'give each group its "lr_mult"'
         )
-    return start / first_start * first_mult
+    return start / first_start
 
 
 def _mark(rate: Any) -> object:

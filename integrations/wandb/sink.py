@@ -1,11 +1,12 @@
 import contextlib
+import inspect
 import itertools
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from lrlog.integrations.wandb.rows import AXIS, COLUMNS, CURVE, SERIES, axis_of, key_of
-from lrlog.messages import Warnings, needs_extra
+from lrlog.messages import Warnings, needs_extra, suggest
 from lrlog.points import Point, surviving
 from lrlog.rule import UpdateFreq
 from lrlog.sinks.base import Refused, Sink, TrainerRuns
@@ -42,6 +43,10 @@ class WandbSink(Sink):
         super().__init__(update_freq=update_freq, on_change=on_change, corners=corners)
         if run is not None and not hasattr(run, "define_metric"):
             raise TypeError(f"run must be what wandb.init returns, got {run!r}; or pass project=")
+        known = inspect.signature(wandb.init).parameters
+        for name in init.keys() - known:  # now, since an active run would leave them unread
+            hint = suggest(name, [*known, "own_rows", "update_freq", "on_change", "corners"])
+            raise TypeError(f"unknown argument {name!r}; {hint}")
         self.run = self._given_run = run
         self._wants_own_rows = own_rows
         self._init = init

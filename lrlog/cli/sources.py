@@ -36,7 +36,9 @@ def load_plan(path: Path) -> Plan:
         for node in (root, top.get("train", root)):
             if isinstance(node.value, dict) and TYPE_KEY in node.value:
                 try:
-                    return as_schedule(create_lr_scheduler(**plain(node)))
+                    config = plain(node)
+                    config[TYPE_KEY] = config[TYPE_KEY] or ""  # here, no type is a mistake
+                    return as_schedule(create_lr_scheduler(**config))
                 except ValueError as error:
                     culprit = node.value.get(getattr(error, "field", ""), node.value[TYPE_KEY])
                     raise Mistake(culprit.line, str(error)) from None

@@ -25,7 +25,7 @@ def sync(journal: Path, target: str) -> None:
         sink.open()
         starts = range(0, len(to_write), sink._batch_size)
         with click.progressbar(
-            starts, label=f"to {tracker}", file=sys.stderr, hidden=not starts
+            starts, label=f"to {tracker}", file=sys.stderr, hidden=not sys.stderr.isatty()
         ) as bar:
             for start in bar:
                 sink.write(to_write[start : start + sink._batch_size])

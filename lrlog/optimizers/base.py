@@ -21,12 +21,13 @@ class _Observer(Protocol):
 class Optimizer(ABC):
     """Updates named arrays in place. The calls with one `(epoch, step)` make up one update.
 
+    `lr` may be left out for `apply_with_lr` or a logger's schedule.
     Give `weight_decay` or a `regularizer`. A `constraint` acts on the gradient before either.
     """
 
     def __init__(
         self,
-        lr: float,
+        lr: float | None = None,
         *,
         weight_decay: float | None = None,
         regularizer: Transform | None = None,
@@ -36,7 +37,7 @@ class Optimizer(ABC):
             if regularizer is not None:
                 raise ValueError("give weight_decay or a regularizer, not both")
             regularizer = L2Regularizer(number("weight_decay", weight_decay))
-        self.lr = number("lr", lr)
+        self.lr = None if lr is None else number("lr", lr)
         self._common = ParamSpec(regularizer=regularizer, constraint=constraint)
         self._specs: dict[str, ParamSpec] = {}
         self._state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
@@ -73,8 +74,10 @@ class Optimizer(ABC):
         if (epoch, step) != self._current:
             for observer in self._observers:
                 observer._before_update(epoch)
-            self._current = epoch, step
-            self._updates += 1
+        if lr is None and (lr := self.lr) is None:
+            raise ValueError("the optimizer has no rate; give it lr=, or call apply_with_lr")
+        self._updates += (epoch, step) != self._current
+        self._current = epoch, step
 
         spec = self._specs.get(name, _NO_SPEC)
         if constraint := spec.constraint or self._common.constraint:
@@ -83,7 +86,6 @@ class Optimizer(ABC):
             regularized = regularizer(grad, value)
             scaled = spec.decay_mult != 1
             grad = grad + spec.decay_mult * (regularized - grad) if scaled else regularized
-        lr = self.lr if lr is None else lr
         value -= self._descent(lr * spec.lr_mult, grad, self._state[name])
         for observer in self._observers:
             observer._applied(name, lr, spec.lr_mult)

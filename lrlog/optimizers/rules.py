@@ -13,7 +13,7 @@ from lrlog.optimizers.specs import Array
 class SGD(Optimizer):
     """The rate goes into the momentum buffer, so a new rate takes effect gradually."""
 
-    def __init__(self, lr: float, momentum: float = 0.0, **common: Any) -> None:
+    def __init__(self, lr: float | None = None, momentum: float = 0.0, **common: Any) -> None:
         super().__init__(lr, **common)
         self.momentum = number("momentum", momentum)
 
@@ -23,7 +23,7 @@ class SGD(Optimizer):
 
 
 class Nesterov(SGD):
-    def __init__(self, lr: float, momentum: float = 0.9, **common: Any) -> None:
+    def __init__(self, lr: float | None = None, momentum: float = 0.9, **common: Any) -> None:
         super().__init__(lr, momentum, **common)
 
     def _descent(self, lr: float, grad: Array, state: dict[str, Any]) -> Any:
@@ -32,7 +32,9 @@ class Nesterov(SGD):
 
 
 class RMSProp(Optimizer):
-    def __init__(self, lr: float, rho: float = 0.9, epsilon: float = 1e-8, **common: Any) -> None:
+    def __init__(
+        self, lr: float | None = None, rho: float = 0.9, epsilon: float = 1e-8, **common: Any
+    ) -> None:
         super().__init__(lr, **common)
         self.rho, self.epsilon = _fraction("rho", rho), number("epsilon", epsilon)
 
@@ -42,7 +44,7 @@ class RMSProp(Optimizer):
 
 
 class AdaGrad(Optimizer):
-    def __init__(self, lr: float, epsilon: float = 1e-8, **common: Any) -> None:
+    def __init__(self, lr: float | None = None, epsilon: float = 1e-8, **common: Any) -> None:
         super().__init__(lr, **common)
         self.epsilon = number("epsilon", epsilon)
 
@@ -54,7 +56,7 @@ class AdaGrad(Optimizer):
 class Adam(Optimizer):
     def __init__(
         self,
-        lr: float,
+        lr: float | None = None,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-8,

@@ -20,6 +20,11 @@ MAX_VALUES = 100_000  # with every alias expanded
 
 _COMMENTS = re.compile(r"(\s*<!--.*?-->)*", re.DOTALL)
 _FENCE = re.compile(r"^---+[ \t]*$", re.MULTILINE)
+_SLIPS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the no-break space with a plain one",
+    "```": "remove the lines with ```",
+}
 _WORDS = {"": None, "~": None, "null": None, "true": True, "yes": True, "on": True}
 _WORDS |= {"false": False, "no": False, "off": False}
 
@@ -78,8 +83,8 @@ def read_document(path: Path) -> Node:
         return _Builder(path, yaml.parse(text, loader)).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tabs = "\t" in "".join(text.split("\n")[line - 1 : line])
-        hint = "; indent with spaces, not tabs" if tabs else ""
+        nearby = "".join(text.split("\n")[max(line - 2, 0) : line])
+        hint = next((f"; {hint}" for slip, hint in _SLIPS.items() if slip in nearby), "")
         raise Mistake(line, f"not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1

@@ -57,6 +57,8 @@ def create_lr_scheduler(**config: Any) -> Any:
         _warn_of_misspellings(config, {TYPE_KEY})
         return None
     names = list(names) if isinstance(names, list | tuple) else [names]
+    if names == ["composite"] and isinstance(config.get("warm"), str):
+        names = [config["warm"], config.get("rest")]
     if len(names) not in (1, 2):
         raise FieldError(TYPE_KEY, "one type, or a warmup and one more", names)
     known = {TYPE_KEY, "plateau_steps"}.union(*map(_keys, names))
@@ -111,7 +113,7 @@ def _keys(name: Any) -> set[str]:
 def _build(name: str, config: Mapping[str, Any]) -> Any:
     factory, defaults = _TYPES[name]
     parameters = _parameters(name)
-    given = defaults | {key: value for key, value in config.items() if value is not None}
+    given = defaults | dict(config)
     given.setdefault("lr", given.get("eta", 1.0))
     if "end_lr" in parameters and "alpha" in given and "end_lr" not in given:
         given["end_lr"] = number("alpha", _value(given["alpha"])) * number(

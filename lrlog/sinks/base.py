@@ -81,4 +81,6 @@ class Sink(ABC):
         return type(self).__name__
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in self._handles}
+        return {
+            name: value for name, value in vars(self).copy().items() if name not in self._handles
+        }

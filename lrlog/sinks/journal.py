@@ -83,7 +83,7 @@ def _mend_last_line(path: Path) -> None:
             return
         if _parse(tail.decode("utf-8-sig", errors="replace")):
             file.write(b"\n")
-        elif _LINE_START.startswith(tail[: len(_LINE_START)]) or not tail.strip(b"\0 \t\r"):
+        elif _may_begin_a_line(tail) or not tail.strip(b"\0 \t\r"):
             file.truncate(size - len(tail))
         else:
             raise Refused(f"{path} holds something other than a journal")
@@ -98,9 +98,10 @@ def read_journal(path: Path) -> Iterator[Point]:
                 found = True
                 yield point
             elif line.strip():
-                if not found and not _LINE_START.decode().startswith(line[: len(_LINE_START)]):
+                is_torn = not line.endswith("\n") and _may_begin_a_line(line.encode())
+                if not found and not is_torn:
                     raise ValueError(
-                        f"{path}:{number}: not a journal; expected UTF-8 lines such as "
+                        f"{path}, line {number}: not a journal; expected UTF-8 lines such as "
                         '{"step":0,"tag":"learning_rate","value":0.1,"wall_time":0,"epoch":0}'
                     )
                 damaged, first_damaged = damaged + 1, first_damaged or number
@@ -108,11 +109,16 @@ def read_journal(path: Path) -> Iterator[Point]:
         log.warning("%s: skipped %d damaged line(s), first line %d", path, damaged, first_damaged)
 
 
+def _may_begin_a_line(text: bytes) -> bool:
+    return _LINE_START.startswith(text[: len(_LINE_START)])
+
+
 def _parse(line: str) -> Point | None:
     try:
         row = json.loads(line)
         step, tag, value, epoch = row["step"], row["tag"], row["value"], row.get("epoch")
-        if type(step) is int and type(tag) is str and (epoch is None or type(epoch) is int):
+        if step == int(step) and type(tag) is str:  # pandas may have saved a count as 3.0
+            step, epoch = int(step), None if epoch is None else int(epoch)
             value = math.nan if value is None else float(value)
             return Point(step, tag, value, float(row.get("wall_time", 0)), epoch)
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):

@@ -205,6 +205,18 @@ def test_a_lone_modifier_acts_and_logs_over_its_own_range(window, logged, warned
     assert warned() == []
 
 
+@pytest.mark.parametrize("first", [0, 3])
+def test_lone_modifiers_take_turns_in_any_order(first, warned):
+    early = lrlog.LearningRateModifier("ExponentialLR", {"gamma": 0.5}, 0.4, 0, 2)
+    late = lrlog.SetLearningRateModifier(0.05, start_epoch=2)
+    model = model_for(SGD(0.5), 4 - first)
+    model.optimizer.iterations.assign(first)
+    callbacks = [LearningRateLoggingCallback(schedule=modifier) for modifier in (late, early)]
+    fit(model, 1, callbacks, epochs=4 - first)
+    assert model.moves() == close_to([0.4, 0.2, 0.05, 0.05][first:])
+    assert warned() == []
+
+
 def test_a_recipe_over_a_stream_asks_for_the_length_of_an_epoch():
     stream = ((np.zeros((1, 1), "float32"),) * 2 for _ in range(9))
     with pytest.raises(ValueError, match="pass steps_per_epoch="):

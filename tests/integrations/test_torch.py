@@ -114,6 +114,14 @@ def test_groups_keep_their_tags_when_one_is_added_and_are_driven_in_proportion()
     ]
 
 
+def test_the_first_groups_multiplier_is_its_own():
+    weights = [parameter(), parameter()]
+    optimizer = SGD([{"params": weights[:1], "lr_mult": 0.25, "k": 6}, {"params": weights[1:]}])
+    with lrlog.attach(optimizer, schedule=1.0) as log:
+        optimizer.step()
+    assert ([-weight.item() for weight in weights], log.step) == ([0.25, 1.0], 1)
+
+
 def test_one_tag_for_two_groups_is_an_error_at_the_start_and_a_warning_later(warned):
     groups = [{"params": [parameter()], "name": "a", "lr": lr} for lr in (0.1, 0.2)]
     with pytest.raises(ValueError, match="share the tag 'learning_rate/a'"):

@@ -213,6 +213,19 @@ def test_the_users_wandb_rows_are_never_dropped_or_renumbered(rows, step_of, war
     assert ["own_rows=True" in warning for warning in warned()] == [True] * (rows < 100)
 
 
+def test_a_sink_that_is_used_again_goes_on_in_the_run_that_it_started(mlflow_store):
+    sinks = [lrlog.MLflowSink(), lrlog.WandbSink(project="test")]
+    record(sinks, range(3))
+    record(sinks, range(3, 6))
+    assert steps(lrlog.read(f"mlflow:{sinks[0].run_id}")) == list(range(6))
+    assert steps(lrlog.read(sinks[1].run)) == list(range(6))
+
+
+def test_a_misspelt_argument_is_not_passed_on_to_wandb():
+    with pytest.raises(TypeError, match="did you mean 'update_freq'"):
+        lrlog.WandbSink(update_frq=5)
+
+
 def test_in_a_run_that_nobody_else_writes_the_points_become_rows():
     run = wandb.init(project="test")
     sink = lrlog.WandbSink()

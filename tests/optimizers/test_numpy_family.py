@@ -92,6 +92,7 @@ def test_an_empty_gradient_changes_nothing():
     ("call", "message"),
     [
         (lambda: SGD(0.1, weight_decay=0.1, regularizer=L2Regularizer(1)), "not both"),
+        (lambda: move(SGD()), "give it lr="),
         (lambda: Adam(0.1, beta_1=1), "below 1"),
         (lambda: SGD(0.1).apply(0, [1.0], np.zeros(2), "w", 0), r"shape \(2,\)"),
         (lambda: SGD(0.1).apply(0, [1.0], [0.0], "w", 0), "in place"),
@@ -117,7 +118,7 @@ def test_attach_drives_and_logs_each_rate_that_moved_a_parameter_across_a_pickle
 
 
 def test_a_given_rate_is_logged_and_a_new_epoch_ends_the_last():
-    optimizer, sink = SGD(9, momentum=0.5), lrlog.MemorySink()
+    optimizer, sink = SGD(momentum=0.5), lrlog.MemorySink()
     with lrlog.attach(optimizer, sink, extras=["momentum"]):
         for step in range(6):
             optimizer.apply_with_lr(step // 3, 0.25, [1.0], np.zeros(1), "w", step)

@@ -105,6 +105,8 @@ def test_markdown_gives_its_front_matter_with_the_files_own_line_numbers(comment
         ("&epochs ", "", r"line 5: the alias \*epochs is undefined"),
         ("modifiers:", "training:", "line 6: .*expected a key that contains 'modifiers'"),
         ("    lr_func", "\tlr_func", "line 7: not valid YAML.*spaces, not tabs"),
+        ("peak: 5e-4", "peak:\xa05e-4", "line 3: not valid YAML.*no-break space"),
+        ("epochs: &", "```yaml\nepochs: &", "line 1: not valid YAML.*remove the lines with ```"),
         ("peak: 5e-4", "peak: 5e-4\n---", "line 4: a second YAML document"),
         (CLEAN, "modifiers:\n  - !GMPruningModifier {}\n", "line 1: no learning-rate modifier"),
         (CLEAN, "", "line 1: no learning-rate modifier"),

@@ -54,6 +54,9 @@ def test_a_warmup_a_plateau_and_the_rest_are_a_chain():
     )
     assert listed == create("composite", warm=warm, rest=rest, plateau_steps=5)
     assert listed == s.Chain([warm, rest], [15])
+    assert create("composite", warm="warmup_linear", rest="cosine") == create(
+        ["warmup_linear", "cosine"]
+    )
 
 
 def test_unrelated_keys_pass_and_misspelt_ones_get_a_warning(warned):
@@ -77,6 +80,11 @@ def test_unrelated_keys_pass_and_misspelt_ones_get_a_warning(warned):
 def test_a_bad_configuration_says_why(kind, message):
     with pytest.raises(ValueError, match=message):
         create(kind)
+
+
+def test_a_value_left_empty_is_not_taken_for_the_default():
+    with pytest.raises(ValueError, match="decay_steps must be a whole number"):
+        create("cosine", decay_steps=None)
 
 
 def test_a_saved_schedule_with_an_unknown_key_is_refused():

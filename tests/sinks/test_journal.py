@@ -70,14 +70,17 @@ def test_a_resume_leaves_one_value_a_step():
 
 def test_a_journal_that_an_editor_saved_reads_and_grows_the_same():
     path = write(range(3))
-    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n").rstrip())
+    path.write_bytes(
+        b"\xef\xbb\xbf"
+        + path.read_bytes().replace(b"\n", b"\r\n\r\n").replace(b":2,", b":2.0,").rstrip()
+    )
     write([3])
     assert steps(lrlog.read(path)) == [0, 1, 2, 3]
 
 
 def test_another_kind_of_file_is_neither_read_nor_cut(warned):
     Path("run.jsonl").write_text("my notes")
-    with pytest.raises(ValueError, match=r"run\.jsonl:1: not a journal"):
+    with pytest.raises(ValueError, match=r"run\.jsonl, line 1: not a journal"):
         lrlog.read("run.jsonl")
     write([0])
     assert Path("run.jsonl").read_text() == "my notes"
