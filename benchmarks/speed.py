@@ -239,7 +239,7 @@ def real_model():
         return (time.perf_counter() - began) / updates
 
     rows = 128
-    for _ in range(4):  # find the batch that takes 10 ms here
+    for _ in range(8):  # find the batch that takes 10 ms here
         rows = round(rows * 0.010 / train(50, torch.randn(rows, 512), False))
     data = torch.randn(rows, 512)
     return medians(7, lambda: train(500, data, True), lambda: train(500, data, False))

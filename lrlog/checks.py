@@ -64,6 +64,8 @@ def as_step(step: Any) -> int:
 
 def as_rate(rate: Any) -> float:
     """A float, from a number or any framework's scalar."""
+    if type(rate) is float:
+        return rate
     try:
         if not isinstance(rate, bool | str | bytes):
             return float(rate)

@@ -11,7 +11,7 @@ from lrlog.points import Point
 from lrlog.sinks.base import Refused, Sink
 
 MAX_BUFFERED = 200_000  # points a sink, about 35 MB
-_FIRST_RETRY, _LAST_RETRY = 0.2, 8.0  # seconds
+_FIRST_RETRY, _LAST_RETRY, _LAST_RETRY_AT_CLOSE = 0.2, 8.0, 1.0  # seconds apart
 
 _open: dict[int, "Channel"] = {}  # by the id of the sink
 
@@ -107,7 +107,8 @@ class Channel:
             self._wake.clear()
             asked, closing = self._asked, self._give_up_at is not None
             done = self._attempt(closing)
-            retry = _FIRST_RETRY if done else min(2 * retry, _LAST_RETRY)
+            longest = _LAST_RETRY_AT_CLOSE if closing else _LAST_RETRY
+            retry = _FIRST_RETRY if done else min(2 * retry, longest)
             with self._progress:
                 if done:
                     self._answered = asked

@@ -56,10 +56,9 @@ class Logger:
             self._outputs.open(sinks, trainer or TrainerRuns())
         # After the sinks are open: exit handlers run last to first, and W&B registers one too.
         atexit.register(self.close)
-        if (
-            processes := sys.modules.get("multiprocessing.util")
-        ) and processes.process.parent_process():
-            processes.Finalize(None, self.close, exitpriority=0)  # its workers skip atexit
+        util = sys.modules.get("multiprocessing.util")
+        if util and util.process.parent_process():  # a forked worker skips atexit
+            util.Finalize(None, self.close, exitpriority=0)
 
     @property
     def step(self) -> int:

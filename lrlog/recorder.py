@@ -28,6 +28,8 @@ class Recorder(Logger):
         self._schedule = checked.schedule and rate_function(
             checked.schedule, checked.steps_per_epoch
         )
+        self._names: tuple[object, ...] = ()  # of the groups last reported
+        self._tags: list[str] = []
         super().__init__(as_sinks(sinks), checked)
 
     @overload
@@ -47,13 +49,12 @@ class Recorder(Logger):
             if not self._schedule:
                 raise TypeError("record() needs the rate, unless the Recorder has a schedule")
             lr = scheduled = self._schedule(step)
-        if type(lr) is float:
-            values = {stem: lr}
-        elif isinstance(lr, Mapping):
-            tags = [stem + group_suffix(0, name) for name in lr]
-            values = dict(zip(tags, map(as_rate, lr.values()), strict=True))
-            if len(values) < len(tags):
+        if type(lr) is not float and isinstance(lr, Mapping):
+            if (names := tuple(lr)) != self._names:
+                tags = [stem + group_suffix(0, name) for name in names]
                 check_distinct(tags)
+                self._names, self._tags = names, tags
+            values = dict(zip(self._tags, map(as_rate, lr.values()), strict=True))
         else:
             values = {stem: as_rate(lr)}
         if self._closed:

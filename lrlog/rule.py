@@ -76,16 +76,19 @@ class Rule:
         if step < self._start or step >= self._end:
             self._held = None
             return
-        if last is None and not self._sampled:
-            pass  # the first
-        elif last is not None and (
-            value != last and tolerance is not None and _is_change(last, value, tolerance)
-        ):
-            if self._corners and self._held and self._held.step == step - 1:
-                self.keep_latest()
-        elif not self._every or step % self._every:
+        first = last is None and not self._sampled
+        change = (
+            last is not None
+            and tolerance is not None
+            and value != last
+            and _is_change(last, value, tolerance)
+        )
+        if not (first or change or (self._every and step % self._every == 0)):
             self._held = point
             return
+
+        if change and self._corners and self._held and self._held.step == step - 1:
+            self.keep_latest()
         self._value, self._held = value, None
         for buffer in self._buffers:
             buffer.append(point)

@@ -12,14 +12,11 @@ from lrlog.integrations.keras.schedule import Native
 from lrlog.integrations.keras.variables import backend_of
 
 _BLOCK = 4096  # steps worked out together; they cost about as much as one
-_TAKE_VECTORS = (
-    "CosineDecay",
-    "CosineDecayRestarts",
-    "ExponentialDecay",
-    "InverseTimeDecay",
-    "PiecewiseConstantDecay",
-    "PolynomialDecay",
-)
+_DECAYS = ("CosineDecay", "CosineDecayRestarts", "ExponentialDecay", "InverseTimeDecay")
+_TAKE_VECTORS = {
+    "keras": (*_DECAYS, "PolynomialDecay", "PiecewiseConstantDecay"),
+    "tf_keras": (*_DECAYS, "PolynomialDecay"),
+}
 
 
 def lookup(schedule: Any, model: Any) -> Callable[[int], float]:
@@ -28,11 +25,8 @@ def lookup(schedule: Any, model: Any) -> Callable[[int], float]:
         return lambda step: schedule.schedule(step // schedule.accumulation_steps)
     backend, kind = backend_of(model), type(schedule)
     tensor = _tensorflow_steps if backend == "tensorflow" else keras.ops.convert_to_tensor
-    built_in = kind.__module__.partition(".")[0] in ("keras", "tf_keras")
-    is_keras_2_piecewise = kind.__name__ == "PiecewiseConstantDecay" and not isinstance(
-        model, keras.Model
-    )
-    if built_in and kind.__name__ in _TAKE_VECTORS and not is_keras_2_piecewise:
+    package = kind.__module__.partition(".")[0]
+    if kind.__name__ in _TAKE_VECTORS.get(package, ()):
 
         @functools.lru_cache(maxsize=1)
         def block(index: int) -> list[float]:

@@ -75,9 +75,7 @@ class MLflowSink(Sink):
 
     def close(self) -> None:
         if self.run_id is not None and self.run_id == self._own_run_id:
-            with self._store.client() as client:
-                # Not `set_terminated`, which prints the server's address, credentials and all.
-                client.update_run(self.run_id, status="FINISHED")
+            self._store.finish(self.run_id)
 
     def _key(self, tag: str) -> str:
         in_files = urlparse(self._uri).scheme in ("", "file") and self._uri != "databricks"

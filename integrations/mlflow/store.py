@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -67,6 +68,14 @@ class Store:
         for start in range(0, len(pairs), _TAGS_PER_CALL):
             chunk = pairs[start : start + _TAGS_PER_CALL]
             self._post("runs/log-batch", {"run_id": run_id, "tags": chunk})
+
+    def finish(self, run_id: str) -> None:
+        if not self._is_server:
+            with self.client() as client:
+                client.set_terminated(run_id)
+            return
+        now = round(time.time() * 1000)
+        self._post("runs/update", {"run_id": run_id, "status": "FINISHED", "end_time": now})
 
     def _post(self, endpoint: str, body: dict[str, Any]) -> None:
         """One try, with MLflow's credentials and headers.

@@ -4,6 +4,7 @@ The tree is built from the parser's events, so no tag ever builds an object, and
 noticed as soon as it is passed.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,11 +13,11 @@ from typing import Any
 
 import yaml
 
-from lrlog.messages import log
+from lrlog.messages import Warnings
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
-MAX_VALUES = 100_000  # with every alias expanded
+MAX_VALUES = 50_000  # with every alias expanded; a long text counts once for each 100 characters
 
 _COMMENTS = re.compile(r"(\s*<!--.*?-->)*", re.DOTALL)
 _FENCE = re.compile(r"^---+[ \t]*$", re.MULTILINE)
@@ -37,6 +38,15 @@ class Node:
     size: int = 1  # values within it, aliases expanded
     depth: int = 0  # levels below it
     key_lines: dict[str, int] = field(default_factory=dict)  # an alias's value stands elsewhere
+
+    @functools.cached_property
+    def is_stage(self) -> bool:
+        """Whether it is a plain mapping with a list of modifiers, at any depth."""
+        return (
+            isinstance(self.value, dict)
+            and not (self.tag or "").startswith("!")
+            and any("modifiers" in key or item.is_stage for key, item in self.value.items())
+        )
 
 
 class Mistake(ValueError):
@@ -108,6 +118,7 @@ class _Builder:
         self._events = events
         self._anchors: dict[str, Node] = {}
         self._values = 0
+        self._warn = Warnings()
 
     def document(self) -> Node:
         root = Node("", 1)
@@ -131,10 +142,11 @@ class _Builder:
             self._count(line, node.size, depth + node.depth)
             return node
         before = self._values
-        self._count(line, 1, depth)
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(event.value, line, event.tag)
+            node = Node(event.value, line, event.tag, size=1 + len(event.value) // 100)
+            self._count(line, node.size, depth)
         else:
+            self._count(line, 1, depth)
             children = []
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
                 children.append((child.start_mark.line + 1, self._node(child, depth + 1)))
@@ -155,13 +167,13 @@ class _Builder:
             if not isinstance(key.value, str):
                 raise Mistake(line, "a key must be a name, not a list or a mapping")
             if key.value == "<<":
-                for source in item.value if isinstance(item.value, list) else [item]:
+                for source in reversed(item.value) if isinstance(item.value, list) else [item]:
                     if not isinstance(source.value, dict):
                         raise Mistake(line, "<< must be followed by the alias of a mapping")
-                    merged = source.value | merged
+                    merged |= source.value
                 continue
             if key.value in own:
-                log.warning(
+                self._warn.once(
                     "%s, line %d: %r is given twice; the last counts, as in SparseML",
                     *(self._path, line, key.value),
                 )

@@ -63,14 +63,6 @@ def _is_modifier(node: Node) -> bool:
     return node.tag is not None and node.tag.startswith("!")
 
 
-def _is_stage(node: Node) -> bool:
-    return (
-        isinstance(node.value, dict)
-        and not _is_modifier(node)
-        and any("modifiers" in key or _is_stage(item) for key, item in node.value.items())
-    )
-
-
 def _entries(node: Node, outer: Scope | None) -> Iterator[tuple[Node, Scope]]:
     """Each modifier's node, with the variables that it sees."""
     if _is_modifier(node) or isinstance(node.value, list):  # the whole file is one, or a bare list
@@ -80,7 +72,7 @@ def _entries(node: Node, outer: Scope | None) -> Iterator[tuple[Node, Scope]]:
     scope = Scope(node.value, outer)
     listed = {id(entry) for entry in _listed(node)}
     for key, item in node.value.items():
-        if _is_stage(item):
+        if item.is_stage:
             yield from _entries(item, scope)
         elif "modifiers" in key and isinstance(item.value, list):
             yield from ((entry, scope) for entry in item.value)
@@ -98,7 +90,7 @@ def _entries(node: Node, outer: Scope | None) -> Iterator[tuple[Node, Scope]]:
 
 def _listed(node: Node) -> Iterator[Node]:
     for key, item in node.value.items() if isinstance(node.value, dict) else ():
-        if _is_stage(item):
+        if item.is_stage:
             yield from _listed(item)
         elif "modifiers" in key and isinstance(item.value, list):
             yield from item.value
@@ -183,7 +175,7 @@ def _override(root: Node, overrides: Mapping[str, Any]) -> None:
 def _variables(node: Node) -> Iterator[tuple[dict[str, Node], str]]:
     if isinstance(node.value, dict):
         for key, item in node.value.items():
-            if _is_stage(item):
+            if item.is_stage:
                 yield from _variables(item)
             elif "modifiers" not in key:
                 yield node.value, key

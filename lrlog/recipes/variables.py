@@ -14,8 +14,8 @@ from lrlog.checks import is_number
 from lrlog.messages import suggest
 from lrlog.recipes.document import MAX_VALUES, Mistake, Node, scalar
 
-MAX_EXPRESSION = 500  # characters
-MAX_EXPRESSIONS = 5000
+MAX_EXPRESSION = 300  # characters
+MAX_EXPRESSIONS = 1000
 MAX_CHAIN = 50  # variables that each need the next
 
 _EVAL = re.compile(r"\s*eval\s*\((.*)\)\s*", re.DOTALL)
@@ -106,7 +106,7 @@ class Scope:
             return value
         # A stage may define a variable by the outer one of the same name.
         if name not in self._variables or self._pending[-1:] == [name]:
-            if self._outer and name in self._outer._names():
+            if self._outer and self._outer._has(name):
                 return self._outer._variable(name, user, field)
             if name not in self._variables:
                 hint = suggest(name, self._names())
@@ -122,6 +122,9 @@ class Scope:
         self._known[name] = value, 0 if is_number(value) else self._top._values - before
         self._pending.pop()
         return value
+
+    def _has(self, name: str) -> bool:
+        return name in self._variables or bool(self._outer and self._outer._has(name))
 
     def _names(self) -> set[str]:
         return set(self._variables) | (self._outer._names() if self._outer else set())

@@ -50,6 +50,7 @@ def test_more_points_and_series_than_one_call_may_hold_all_arrive(server, client
     assert mlflow_pairs(client, sink.run_id) == curve(2500)
     run = client.get_run(sink.run_id)
     assert (len(run.data.metrics), run.info.status) == (152, "FINISHED")
+    assert run.info.end_time >= run.info.start_time
     assert math.isnan(run.data.metrics["learning_rate/nan"])
 
 
