@@ -59,7 +59,7 @@ def test_an_array_of_steps_gives_the_same_as_one_step_at_a_time(schedule):
         (s.PolynomialDecayWithWarmup(256, 10, 99, 1.0, 0.0, 0), {0: 1, 50: 0.25, 100: 0}),
         (s.PolynomialDecayWithWarmup(16_384, 10, 99), {25: 12.5, 50: 25, 100: 1e-4}),
     ],
-    ids=repr,
+    ids=lambda value: type(value).__name__,
 )
 def test_worked_values(schedule, expected):
     assert {step: schedule(step) for step in expected} == pytest.approx(expected, rel=1e-4, abs=0)
