@@ -242,7 +242,10 @@ def real_model():
     for _ in range(8):  # find the batch that takes 10 ms here
         rows = round(rows * 0.010 / train(50, torch.randn(rows, 512), False))
     data = torch.randn(rows, 512)
-    return medians(7, lambda: train(500, data, True), lambda: train(500, data, False))
+    # The machine drifts by more than 3%, so each logged run is held against its two neighbours.
+    bare, logged = rounds(20, lambda: train(400, data, False), lambda: train(400, data, True))
+    ratios = [2 * t / (a + b) for t, (a, b) in zip(logged, itertools.pairwise(bare), strict=False)]
+    return statistics.median(ratios) * statistics.median(bare), statistics.median(bare)
 
 
 def importing():
