@@ -17,14 +17,12 @@ def reader(model: Any, variable: Any) -> Callable[[], Any]:
     if backend == "jax":
         return _jax_reader(model, variable)
     if backend != "tensorflow":
-        return lambda: variable.value.item()
+        item: Callable[[], Any] = variable.value.item  # torch assigns in place
+        return item
     native = variable.value if isinstance(variable, keras.Variable) else variable
     local = model.distribute_strategy.experimental_local_results(native)[0]
-    read, handle, dtype = (
-        sys.modules["tensorflow"].raw_ops.ReadVariableOp,
-        local.handle,
-        local.dtype,
-    )
+    read = sys.modules["tensorflow"].raw_ops.ReadVariableOp
+    handle, dtype = local.handle, local.dtype
     number = float if dtype.is_floating else int
     return lambda: number(read(resource=handle, dtype=dtype))  # far cheaper than `numpy()`
 
