@@ -5,6 +5,9 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # for its situations and servers
 
 QUIET_AND_OFFLINE = {
     "WANDB_MODE": "offline",

@@ -6,15 +6,11 @@ A peer's step is taken as generously as its own convention allows. See docs/figu
 
 import contextlib
 import math
-import sys
 from pathlib import Path
 
 from harness import isolated, print_table, start
 
 import lrlog
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
 from support.situations import TABLE, applied
 
 NAMES = [

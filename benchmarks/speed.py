@@ -248,6 +248,16 @@ def real_model():
     return statistics.median(ratios) * statistics.median(bare), statistics.median(bare)
 
 
+def real_model_with_a_server():
+    import mlflow
+
+    from support.servers import mlflow_server
+
+    with mlflow_server("mlflow.db") as server:
+        mlflow.set_tracking_uri(server.url)
+        return real_model()
+
+
 def importing():
     def seconds(module):
         code = (
@@ -359,7 +369,8 @@ ROWS = [
         for rate, target in (("scheduled", 1 / 20), ("plain", 1 / 3))
         for backend in ("tensorflow", "jax", "torch")
     ),
-    row("A 10 ms update, three trackers", ["no logging"], 1.03, real_model),
+    row("10 ms updates, three trackers, MLflow on SQLite", ["no logging"], 1.03, real_model),
+    row("The same with `mlflow server`", ["no logging"], 1.03, real_model_with_a_server),
     row("`import lrlog`", ["`import numpy`"], 1.5, importing),
     row("A scalar call of warmup + cosine", ["`CosineAnnealingLR.get_lr`"], None, scalar_call),
     row("Driving a torch optimizer", ["`LambdaLR.step`"], 1, driving),
