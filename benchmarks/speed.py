@@ -108,7 +108,7 @@ def lightning_monitor(tracker):
 
     from lrlog.integrations.lightning import LearningRateLoggingCallback
 
-    updates = 3000 if tracker == "tensorboard" else 1000
+    updates = 1000
 
     class Module(lightning.LightningModule):
         def __init__(self):
@@ -142,7 +142,7 @@ def lightning_monitor(tracker):
         return (time.perf_counter() - began) / updates
 
     return over_bare(
-        15 if tracker == "tensorboard" else 5,
+        100 if tracker == "tensorboard" else 5,  # the cost sought is 4% of a fit
         lambda: fit(list),
         lambda: fit(lambda: [LearningRateLoggingCallback()]),
         lambda: fit(lambda: [callbacks.LearningRateMonitor("step")]),
@@ -244,6 +244,7 @@ def real_model():
     data = torch.randn(rows, 512)
     # The machine drifts by more than 3%, so each logged run is held against its two neighbours.
     bare, logged = rounds(20, lambda: train(400, data, False), lambda: train(400, data, True))
+    mlflow.end_run()
     ratios = [2 * t / (a + b) for t, (a, b) in zip(logged, itertools.pairwise(bare), strict=False)]
     return statistics.median(ratios) * statistics.median(bare), statistics.median(bare)
 
