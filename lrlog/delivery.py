@@ -14,7 +14,7 @@ from lrlog import workers
 from lrlog.arguments import is_number
 from lrlog.messages import log
 from lrlog.points import Point, Row
-from lrlog.sinks.base import Refused, Sink
+from lrlog.sinks.base import Refused, Run, Sink
 
 MAX_BUFFERED = 200_000  # points a sink, about 35 MB
 _FIRST_RETRY, _LAST_RETRY, _LAST_RETRY_AT_CLOSE = 0.2, 8.0, 1.0  # seconds apart
@@ -75,7 +75,15 @@ class Channel:
     def undelivered(self) -> int:
         return 0 if self._inherited else self._dropped + len(self._batch) + len(self.buffer)
 
-    def refuse(self, why: str) -> None:
+    def begin(self, run: Run) -> None:
+        """At a logger's first update. However slow the sink's pace, its first round comes soon."""
+        try:
+            self.sink.begin_run(run)
+        except Exception as error:
+            self._refuse(f"{type(error).__name__}: {error}")
+        self._wake(after=min(_setting(self.sink, "interval"), Sink.interval))
+
+    def _refuse(self, why: str) -> None:
         self._refused, self.problem = True, why
         log.warning("%r gets no more points, and training goes on: %s", self.sink, why)
 
@@ -92,7 +100,7 @@ class Channel:
                 log.warning("%r is too far behind; dropping its oldest points", self.sink)
             self._dropped += len(self._take(len(self.buffer) - MAX_BUFFERED))
         elif self.problem is None:
-            self.wake()
+            self._wake()
             time.sleep(0)  # it may lag only for want of the GIL, so hand that over
 
     def hurry(self) -> None:
@@ -101,7 +109,7 @@ class Channel:
             with self._progress:
                 self._asked += 1
                 self._retry = 0.0
-                self.wake()
+                self._wake()
 
     def release(self, give_up_at: float) -> None:
         """Like `hurry`; and the last user's release closes the sink.
@@ -151,11 +159,19 @@ class Channel:
                 self._answered = asked
             self._progress.notify_all()
 
-    def wake(self) -> None:
-        """Have a round begin at once."""
-        self.due = 0.0
-        if self._worker:
-            self._worker.wake.set()
+    def _wake(self, after: float = 0.0) -> None:
+        """Have a round begin within so many seconds.
+
+        Never without need: while a thread waits for the GIL, each release costs a system call.
+        """
+        if self._inherited:
+            return
+        with self._progress:
+            due = after and time.monotonic() + after
+            if due < self.due:
+                self.due = due
+                if self._worker:
+                    self._worker.wake.set()
 
     def _attempt(self, closing: bool, urgent: bool) -> bool:
         """Write what is buffered. Returns False if that is worth trying again."""
@@ -165,7 +181,7 @@ class Channel:
             if closing:
                 self._close_sink()
         except Refused as error:
-            self.refuse(str(error))
+            self._refuse(str(error))
         except Exception as error:
             first, self.problem = self.problem is None, f"{type(error).__name__}: {error}"
             if first:
@@ -175,9 +191,9 @@ class Channel:
             return False
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and not self._worker:
-                self.wake()
+                self._wake()
                 raise
-            self.refuse(f"it raised {error!r}")
+            self._refuse(f"it raised {error!r}")
         else:
             self.problem = None
         return True

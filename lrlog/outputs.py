@@ -63,10 +63,7 @@ class Outputs:
             except Exception as error:
                 log.warning("a tracker is left out, and training goes on: %s", error)
         for channel in self._channels:
-            try:
-                channel.sink.begin_run(self._run)
-            except Exception as error:
-                channel.refuse(f"{type(error).__name__}: {error}")
+            channel.begin(self._run)
             self._by_rule.setdefault(self._rule_of(channel.sink), []).append(channel)
         self._warn_of_rivals()
         if self._given is None and not self._places() - {self._journal and str(self._journal.path)}:
@@ -155,7 +152,6 @@ class Outputs:
             own = {**vars(cadence), "start_step": window.start, "end_step": end, **settings}
             for channel in channels:
                 channel.errands.append(functools.partial(channel.sink.write_settings, own))
-                channel.wake()
 
     def send_plan(self, points: Sequence[Point]) -> None:
         for channel in self._channels if self.writes else ():
