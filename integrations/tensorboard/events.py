@@ -25,27 +25,28 @@ def encode_points(points: Sequence[Point], latest: dict[str, float], unseen: flo
     event = event_class()()
     scalar = event.summary.value.add()
     records: list[bytes] = []
-    purging = False
+    serialize, purging, last_tag = event.SerializeToString, False, None
     for step, tag, value, wall_time, _ in points:
         # TensorBoard's server drops a tag's stale points when its step goes back. The Python
         # readers do so only in a file of version 1, and only for a step below the last one
         # they saw. (SessionLog.START would drop the user's other series too.)
         if (step <= latest.get(tag, unseen)) != purging:
             purging = not purging
-            records.append(encode_version(1 if purging else 2))
+            records.append(_version(1 if purging else 2))
         if purging:
             records.append(_record(step=step + 1, summary={}))
         latest[tag] = step
-        event.step, event.wall_time = step, wall_time
-        scalar.tag, scalar.simple_value = tag, value
-        records.append(frame(event.SerializeToString()))
+        if tag is not last_tag:
+            scalar.tag = last_tag = tag
+        event.step, event.wall_time, scalar.simple_value = step, wall_time, value
+        records.append(serialize())
     if purging:
-        records.append(encode_version(2))
-    return b"".join(records)
+        records.append(_version(2))
+    return frame(records)
 
 
-def encode_version(number: int) -> bytes:
-    return _record(file_version=f"brain.Event:{number}")
+def encode_start() -> bytes:
+    return frame([_version(2)])
 
 
 def encode_settings(settings: Settings) -> bytes:
@@ -54,7 +55,7 @@ def encode_settings(settings: Settings) -> bytes:
         "metadata": {"plugin_data": {"plugin_name": "text"}},
         "tensor": {"dtype": "DT_STRING", "string_val": [as_text(settings).encode()]},
     }
-    return _record(step=settings["first_step"], summary={"value": [text]})
+    return frame([_record(step=settings["first_step"], summary={"value": [text]})])
 
 
 def as_text(settings: Settings) -> str:
@@ -77,5 +78,9 @@ def decode(records: Iterable[bytes]) -> Iterator[Point | Settings]:
                     yield Point(event.step, value.tag, float(array.item()), event.wall_time, None)
 
 
+def _version(number: int) -> bytes:
+    return _record(file_version=f"brain.Event:{number}")
+
+
 def _record(**fields: Any) -> bytes:
-    return frame(event_class()(wall_time=time.time(), **fields).SerializeToString())
+    return bytes(event_class()(wall_time=time.time(), **fields).SerializeToString())

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from lrlog import credentials
-from lrlog.integrations.tensorboard.events import encode_version
+from lrlog.integrations.tensorboard.events import encode_start
 from lrlog.packages import require
 from lrlog.sinks.files import append, local_path
 
@@ -89,7 +89,7 @@ class LocalFolder(Folder):
     def add(self, records: bytes, suffix: str) -> None:
         if self.file is None or self.is_gone():
             self.location.mkdir(parents=True, exist_ok=True)
-            append(file := self.location / self._new_name(suffix), encode_version(2))
+            append(file := self.location / self._new_name(suffix), encode_start())
             self.file = file
         append(self.file, records)
 
@@ -134,7 +134,7 @@ class RemoteFolder(Folder):
             self.send(now=True)  # raises in an outage, which keeps the content within its bound
         if not self._content:
             self._name, self._sent, self._uploads = self._new_name(suffix), 0, 0
-            self._content += encode_version(2)
+            self._content += encode_start()
         self._content += records
 
     def send(self, now: bool) -> None:

@@ -5,8 +5,9 @@ of a point, and its readers import TensorFlow wherever that is installed.
 """
 
 import functools
+import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 import google_crc32c
@@ -15,8 +16,9 @@ _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
 _HEADER_SIZE = _LENGTH.size + _CHECKSUM.size
 
 
-def frame(data: bytes) -> bytes:
-    return _header(len(data)) + data + _checksum(data)
+def frame(records: Sequence[bytes]) -> bytes:
+    headers, checksums = map(_header, map(len, records)), _checksums(records)
+    return b"".join(itertools.chain.from_iterable(zip(headers, records, checksums, strict=True)))
 
 
 def unframe(file: IO[bytes]) -> Iterator[bytes]:
@@ -26,7 +28,7 @@ def unframe(file: IO[bytes]) -> Iterator[bytes]:
         if header != _header(length):
             return
         data = file.read(length)
-        if file.read(_CHECKSUM.size) != _checksum(data):
+        if file.read(_CHECKSUM.size) != _checksums([data])[0]:
             return
         yield data
 
@@ -34,9 +36,11 @@ def unframe(file: IO[bytes]) -> Iterator[bytes]:
 @functools.lru_cache(maxsize=1024)
 def _header(length: int) -> bytes:
     packed = _LENGTH.pack(length)
-    return packed + _checksum(packed)
+    return packed + _checksums([packed])[0]
 
 
-def _checksum(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return _CHECKSUM.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
+def _checksums(records: Iterable[bytes]) -> list[bytes]:
+    return [
+        _CHECKSUM.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
+        for crc in map(google_crc32c.value, records)
+    ]

@@ -23,7 +23,7 @@ class _Trace:
         self.epoch = epoch
         self.rises = self.falls = self.falls_in_a_row = 0
         self.level = 0  # updates between its last two changes
-        self.slope = 0.0  # over those
+        self.before = value  # the last of them
         self.is_stepwise = True  # it has changed at epoch ends only
         self.valley: Valley | None = None
 
@@ -35,20 +35,19 @@ class _Trace:
                 self.valley = Valley(self.value)
             self.valley.fall(step, value)
             self.falls, self.falls_in_a_row = self.falls + 1, self.falls_in_a_row + 1
-            self.lowest = min(self.lowest, value)
+            if value < self.lowest:  # calls of `min` and `max` cost far more
+                self.lowest = value
         else:
             self.rises, self.falls_in_a_row = self.rises + 1, 0
-            self.highest = max(self.highest, value)
-        self.level, self.slope = (
-            step - self.changed_at,
-            (value - self.value) / (step - self.changed_at),
-        )
+            if value > self.highest:
+                self.highest = value
+        self.level, self.before = step - self.changed_at, self.value
         self.changed_at, self.value = step, value
 
     def is_ramp(self) -> bool:
         """Whether it rises evenly. A sparse look at a cycle may rise too, but not to its end."""
         mean = (self.value - self.first) / max(self.changed_at - self.first_step, 1)
-        return self.rises >= 5 and 0.7 * mean < self.slope < 1.3 * mean
+        return self.rises >= 5 and 0.7 * mean < (self.value - self.before) / self.level < 1.3 * mean
 
 
 class Watcher:
@@ -96,7 +95,8 @@ class Watcher:
         if trace is None:
             trace = self._add(_Trace(tag, step, value, epoch))
         elif value != trace.value:
-            self._moving += (value != 0) - (trace.value != 0)
+            if not (value and trace.value):
+                self._moving += 1 if value else -1
             is_rising = value > trace.value
             trace.change(step, value, epoch)
             if (
@@ -106,7 +106,7 @@ class Watcher:
             ):
                 self._rebound(trace, trace.valley)
         trace.step, trace.epoch = step, epoch
-        if value < -1e-6 * max(trace.highest, 0):  # less is a rounding error at the floor
+        if value < 0 and value < -1e-6 * trace.highest:  # less is a rounding error at the floor
             self._say("negative", tag, step, f"{tag} is {value:.6g} at update {step}")
         if self._checkpoints and is_jump(before := self._checkpoints.pop((step, tag), 0), value):
             seen = f"{tag} was {before:.6g} before the resume, and is {value:.6g} at update {step}"

@@ -56,8 +56,7 @@ def draw(chart: Chart, axes: Any) -> None:
 
 
 def _figure(chart: Chart) -> Figure:
-    figure = Figure(
-        figsize=(10 if len(chart.lines) > 3 else 7, 3.5), layout="constrained"
-    )  # no pyplot, so no global state
+    """Without pyplot, so that there is no global state."""
+    figure = Figure(figsize=(10 if len(chart.lines) > 3 else 7, 3.5), layout="constrained")
     draw(chart, figure.subplots())
     return figure

@@ -229,9 +229,8 @@ def _parse(line: str) -> Point | None:
     try:
         row = json.loads(line)
         step, tag, value, epoch = row["step"], row["tag"], row["value"], row.get("epoch")
-        if (
-            abs(step) < 2**63 and step == int(step) and type(tag) is str
-        ):  # pandas may have saved a count as 3.0
+        # pandas may have saved a count as 3.0.
+        if abs(step) < 2**63 and step == int(step) and type(tag) is str:
             step, epoch = int(step), None if epoch is None else int(epoch)
             value = math.nan if value is None else float(value)
             return Point(step, tag, value, float(row.get("wall_time", 0)), epoch)
