@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from lrlog.integrations.mlflow.store import Store
 
 _SCHEME = "mlflow:"
-_LONGEST_INTERVAL = 5.0  # each call has a fixed cost of some 10 ms, under the GIL
 _DATABRICKS_SHARE = 500_000  # half of the metric steps that Databricks allows a run
 
 
@@ -33,7 +32,8 @@ class MLflowSink(Sink):
     """
 
     batch_size = 1000  # MLflow's limit
-    transient = ("_store", "_runs", "interval")
+    interval = 5.0  # each call has a fixed cost of some 10 ms, under the GIL
+    transient = ("_store", "_runs")
     _prefix = ""
     _last_run_id: str | None = None
 
@@ -93,10 +93,10 @@ class MLflowSink(Sink):
         )
         self._experiment_id = chosen_experiment()
         self._keys: dict[tuple[str, str], str] = {}
+        self._run_tags: dict[str, str] = {}  # not yet sent; they wait to share a call
         self._latest: dict[str, tuple[int, int]] = {}  # each key's latest time and step
         self._is_running = False
         self._points = 0
-        self.interval = Sink.interval / 2
 
     def _new_store(self) -> "Store":
         from lrlog.integrations.mlflow.store import Store
@@ -115,6 +115,7 @@ class MLflowSink(Sink):
         return self.run_id
 
     def write(self, points: Sequence[Point]) -> None:
+        self._running()  # a run that cannot be had is the first thing to tell
         if self._store.is_databricks and self._points + len(points) > _DATABRICKS_SHARE:
             raise Refused(
                 "Databricks allows a run 1,000,000 metric steps, and the rest are left for yours; "
@@ -122,24 +123,28 @@ class MLflowSink(Sink):
             )
         self._log(keys.SERIES, self._prefix, points)
         self._points += len(points)
-        self.interval = min(2 * self.interval, _LONGEST_INTERVAL)
 
     def write_settings(self, settings: Settings) -> None:
         tags = {f"{keys.SETTINGS}{digest(settings['tag'])}.{settings['first_step']}": settings}
         if "schedule" in settings:
             tags[keys.SCHEDULE] = settings["schedule"]
-        self._store.set_tags(self._running(), {name: json.dumps(it) for name, it in tags.items()})
+        self._run_tags |= {name: json.dumps(it) for name, it in tags.items()}
 
     def write_plan(self, points: Sequence[Point]) -> None:
         for start in range(0, len(points), self.batch_size):
             self._log(keys.PLAN, keys.PLAN_PREFIX, points[start : start + self.batch_size])
 
+    def write_held(self, now: bool) -> None:
+        if self._run_tags:
+            self._store.set_tags(self._running(), self._run_tags)
+            self._run_tags = {}
+
     def _log(self, kind: str, prefix: str, points: Sequence[Point]) -> None:
-        run_id = self._running()
         tags = {point.tag for point in points if (kind, point.tag) not in self._keys}
-        if new := {tag: keys.key_of(prefix + tag, self._store.is_in_files) for tag in tags}:
-            self._store.set_tags(run_id, keys.index_of(kind, new))
-            self._keys |= {(kind, tag): key for tag, key in new.items()}
+        new = {tag: keys.key_of(prefix + tag, self._store.is_in_files) for tag in tags}
+        self._keys |= {(kind, tag): key for tag, key in new.items()}
+        self._run_tags |= keys.index_of(kind, new)
+        self.write_held(now=True)
         # Times alone tell MLflow's readers the order of writing, so they must never go back.
         rows, latest = [], dict(self._latest)
         for step, tag, value, wall_time, _ in points:
@@ -147,7 +152,7 @@ class MLflowSink(Sink):
             time = max(round(wall_time * 1000), time + (step <= last_step))
             latest[key] = time, step
             rows.append((key, value, time, step))
-        self._store.log_metrics(run_id, rows)
+        self._store.log_metrics(self._running(), rows)
         self._latest = latest
 
     def close(self) -> None:
