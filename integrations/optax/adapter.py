@@ -1,5 +1,6 @@
 """Turns the counts that optax's state has shown into the rates of the updates between them."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,29 +10,39 @@ from lrlog.recorder import Adapter
 
 Seen = tuple[int, float | None, float]  # the count, the latest update's rate, and its scale
 
+_PACE = 0.05  # seconds between readings; many copies together cost far less than one by one
+
 
 class StateAdapter(Adapter):
-    """`pending` gets copies of the state's leaves, by their index. `rate` is by the count."""
+    """`rate` is by the count."""
 
     silence = "observe() never saw the state after an update"
 
     def __init__(self, stem: str, place: Place, rate: Callable[[int], float] | None) -> None:
         self.stem, self._place, self._rate = stem, place, rate
-        self.pending: deque[dict[int, Any]] = deque()
+        self._pending: deque[dict[int, Any]] = deque()
+        self._due = 0.0
         self._first: Seen | None = None  # while it is not known how many updates led up to it
         self._has_seen = False
         self._scale = 1.0
 
-    def collect(self, wait: bool) -> None:
+    def take(self, copies: dict[int, Any]) -> None:
+        """Copies of the state's leaves, by their index. They may still be on their way."""
+        self._pending.append(copies)
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + _PACE
+            self._collect(wait=False)
+
+    def _collect(self, wait: bool) -> None:
         place = self._place
-        while self.pending and (wait or self.pending[0][place.count].is_ready()):
-            leaves = self.pending.popleft()
+        while self._pending and (wait or self._pending[0][place.count].is_ready()):
+            leaves = self._pending.popleft()
             rate = None if place.rate is None else leaves[place.rate].item()
             scale = 1.0 if place.scale is None else leaves[place.scale].item()
             self._see((leaves[place.count].item(), rate, scale))
 
     def settle(self) -> None:
-        self.collect(wait=True)
+        self._collect(wait=True)
 
     def sample(self) -> None:
         """An epoch or the run ends after a single call, which is taken to have begun at 0."""

@@ -9,6 +9,7 @@ from lrlog.analysis.plans import sample_steps
 from lrlog.arguments import is_number
 from lrlog.driving import Course, Timeline
 from lrlog.integrations.optax.adapter import StateAdapter
+from lrlog.integrations.optax.picking import Picker
 from lrlog.integrations.optax.states import places_in
 from lrlog.messages import suggesting
 from lrlog.options import Checks, Journal, Options
@@ -54,7 +55,6 @@ class StateRecorder(Recorder):
         own = as_resolved(rate) if is_number(rate) or isinstance(rate, Schedule) else None
         self._rate = own or (None if rate is None else _in_blocks(as_resolved(rate)))
         self._watched: list[StateAdapter] = []
-        self._leaves = -1
         self.start(sinks, options)
         if isinstance(rate, Schedule):
             course = Course(rate, Timeline())
@@ -71,25 +71,21 @@ class StateRecorder(Recorder):
         Args:
             state: The optimizer's state, or any pytree that holds it, such as Flax's `TrainState`.
         """
-        leaves = jax.tree_util.tree_leaves(state)
-        if len(leaves) != self._leaves:
-            self._find_places(state, len(leaves))
+        if not self._watched:
+            self._find_places(state)
         # Copies, because the next step may be given these very arrays to overwrite.
-        copies = dict(zip(self._wanted, _copy([leaves[i] for i in self._wanted]), strict=True))
+        copies = dict(zip(self._wanted, _copy(self._picker.pick(state)), strict=True))
         for adapter in self._watched:
-            adapter.pending.append(copies)
-            adapter.collect(wait=False)
+            adapter.take(copies)
 
-    def _find_places(self, state: Any, leaves: int) -> None:
-        if self._watched:
-            raise ValueError("observe() got a state of another structure; use a new StateRecorder")
+    def _find_places(self, state: Any) -> None:
         places = places_in(state, knows_rate=self._rate is not None)
         rate = self._rate if len(places) == 1 else None
-        self._watched = [StateAdapter(self.options.tag + p.suffix, p, rate) for p in places]
         self._wanted = sorted(
             {i for p in places for i in (p.count, p.rate, p.scale) if i is not None}
         )
-        self._leaves = leaves
+        self._picker = Picker(state, self._wanted)
+        self._watched = [StateAdapter(self.options.tag + p.suffix, p, rate) for p in places]
         for adapter in self._watched:
             self.add(adapter)
 

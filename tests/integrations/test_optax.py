@@ -197,3 +197,28 @@ def test_in_a_jax_cluster_only_the_first_process_writes():
 def test_a_schedule_that_needs_the_runs_length_is_refused_at_once():
     with pytest.raises(ValueError, match="resolve"):
         StateRecorder(rate=lrlog.schedules.Cosine(0.1))
+
+
+def test_a_static_field_may_change_on_the_way():
+    pytest.importorskip("flax")
+    from flax.training.train_state import TrainState
+
+    sink, weights = lrlog.MemorySink(), [jnp.zeros(())]
+    state = TrainState.create(apply_fn=None, params={"w": weights[0]}, tx=injected())
+    with StateRecorder(sink) as log:
+        for step in range(BATCHES):
+            state = state.apply_gradients(grads={"w": jnp.ones(())})
+            weights.append(state.params["w"])
+            log.observe(state.replace(apply_fn=step // 15))
+    assert values(sink.points) == rates_of(jnp.diff(jnp.stack(weights)))
+
+
+@pytest.mark.parametrize("calls_before", [1, 20])
+def test_another_optimizers_state_is_refused(calls_before):
+    adam = optax.adam(RATE)
+    other = adam.init([jnp.zeros(1)] * 2) if calls_before == 1 else injected().init(0.0)
+    with StateRecorder(lrlog.MemorySink(), rate=RATE) as log:
+        for _ in range(calls_before):
+            log.observe(adam.init([jnp.zeros(1)]))
+        with pytest.raises(ValueError, match="another structure"):
+            log.observe(other)
