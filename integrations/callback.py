@@ -126,6 +126,10 @@ class LoggingCallback:
             )
         return False
 
+    def _begin_epoch(self, epoch: int) -> None:
+        if self._recorder:
+            self._recorder.begin_epoch(epoch)
+
     def _end_epoch(self) -> None:
         if self._recorder:
             self._recorder.end_epoch()

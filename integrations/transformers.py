@@ -36,8 +36,7 @@ class LearningRateLoggingCallback(LoggingCallback, TrainerCallback):
         self._begin_fit(make_adapters, state.max_steps, reporters, logs_rate=True, writes=writes)
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        if self._recorder:
-            self._recorder.begin_epoch(int((state.epoch or 0) + 1e-9))
+        self._begin_epoch(int((state.epoch or 0) + 1e-9))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         self._is_silent(state.global_step - self._first_step, args.fp16)

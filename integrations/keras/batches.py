@@ -48,9 +48,7 @@ class Batches:
         self._is_under_way = False
 
     def _train(self, function: Any, *arguments: Any) -> Any:
-        if (
-            getattr(self._model, "history", None) is not self._history
-        ):  # left behind by a fit that crashed
+        if getattr(self._model, "history", None) is not self._history:  # our fit has crashed
             return function(*arguments)
         self._is_fit = True
         for adapter in self._adapters:

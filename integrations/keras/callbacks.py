@@ -4,14 +4,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import keras
-
 from lrlog.driving import known_epoch_length
 from lrlog.integrations.callback import LoggingCallback, fellow_callbacks
 from lrlog.integrations.keras import axis
 from lrlog.integrations.keras.batches import Batches
 from lrlog.integrations.keras.driver import Driver, is_last_word, sets_rate_by_epoch
 from lrlog.integrations.keras.fit import Fit
+from lrlog.integrations.keras.hooks import Callback, is_last, without_model
 from lrlog.integrations.keras.optimizer import OptimizerView, views_of
 from lrlog.options import EVERY_STEP, Options, as_window
 from lrlog.recipes.modifiers import Modifier
@@ -19,33 +18,7 @@ from lrlog.recorder import Adapter
 from lrlog.schedules.curves import as_resolved
 
 
-class _Callback(keras.callbacks.Callback):
-    """A callback of Keras 3 that Keras 2 accepts as well.
-
-    It has no batch-end hook, which would make `fit` wait for the device at every batch. It must
-    never be marked `async_safe`: its hooks have to run between the right two batches.
-    """
-
-    _starts_epoch = True
-    _epoch = 0
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._supports_tf_logs = True  # or Keras 2 would copy the logs to the host for us
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._epoch, self._starts_epoch = epoch, True
-
-    def _implements_train_batch_hooks(self) -> bool:
-        return True
-
-    def _implements_test_batch_hooks(self) -> bool:
-        return False
-
-    _implements_predict_batch_hooks = _implements_test_batch_hooks
-
-
-class LearningRateLoggingCallback(LoggingCallback, _Callback):
+class LearningRateLoggingCallback(LoggingCallback, Callback):
     """Logs the rate of each update of the model's optimizers.
 
     One modifier given as `schedule=` sets the rate over its own range only, and is logged over
@@ -69,10 +42,10 @@ class LearningRateLoggingCallback(LoggingCallback, _Callback):
         if self._fellows is not None:
             fellows, self._fellows = self._fellows, None
             self._start(fellows)
-        if self._batches and self._recorder and self._fit:
+        if self._batches and self._fit:
             starts_epoch, self._starts_epoch = self._starts_epoch, False
             if starts_epoch:
-                self._recorder.begin_epoch(self._epoch)
+                self._begin_epoch(self._epoch)
             self._is_silent(batch // self._fit.accumulation, self._fit.scales_loss)
             self._ends_epoch = batch >= self._fit.last_batch
             self._batches.begin(starts_epoch)
@@ -126,7 +99,7 @@ class LearningRateLoggingCallback(LoggingCallback, _Callback):
 
         logs_rate = self._options.progress or sets_rate_by_epoch(fellows)
         if self._begin_fit(make_adapters, fit.total_steps or None, fellows, logs_rate):
-            self._batches = Batches(model, fit.adapters, _is_last(self, fellows), self._show)
+            self._batches = Batches(model, fit.adapters, is_last(self, fellows), self._show)
 
     def _show(self, logs: Any) -> None:
         """In the batch's own logs, every callback sees the rate, wherever it stands in the list."""
@@ -137,10 +110,10 @@ class LearningRateLoggingCallback(LoggingCallback, _Callback):
             logs.update(self._recorder.last if can_wait else self._recorder.latest)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | _without_model(self)
+        return super().__getstate__() | without_model(self)
 
 
-class LRModifierCallback(_Callback):
+class LRModifierCallback(Callback):
     """Sets the rate over a range of updates. From its end, the last value stays.
 
     Args:
@@ -177,19 +150,4 @@ class LRModifierCallback(_Callback):
         return Driver(view, lambda step: self._schedule(step - steps.start), steps, catches_up)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_views": [], "_drivers": [], "_fellows": []} | _without_model(self)
-
-
-def _without_model(callback: Any) -> dict[str, None]:
-    return dict.fromkeys(vars(callback).keys() & {"model", "_model"})  # Keras 2's name, and 3's
-
-
-def _is_last(callback: Any, fellows: Sequence[Any]) -> bool:
-    """Whether it is known that no callback after this one has a batch-begin hook of its own."""
-    later = fellows[[id(other) for other in fellows].index(id(callback)) + 1 :] if fellows else None
-    hooks = (
-        getattr(c, f"on_{train}batch_begin", None) for c in later or () for train in ("train_", "")
-    )
-    return later is not None and all(
-        str(getattr(it, "__module__", "")).startswith(("keras.", "tf_keras.")) for it in hooks
-    )
+        return vars(self) | {"_views": [], "_drivers": [], "_fellows": []} | without_model(self)

@@ -7,8 +7,10 @@ from typing import Any
 from lrlog.driving import Timeline, course_for, known_epoch_length, shifted
 from lrlog.integrations.keras import axis
 from lrlog.integrations.keras.adapter import KerasAdapter
-from lrlog.integrations.keras.driver import Driver, is_last_word
+from lrlog.integrations.keras.driver import Driver, is_last_word, rate_for
 from lrlog.integrations.keras.optimizer import OptimizerView, has_own_step, views_of
+from lrlog.integrations.keras.planning import Outlook
+from lrlog.integrations.keras.series import Series
 from lrlog.options import EVERY_STEP, Options
 from lrlog.recipes.modifiers import Modifier
 
@@ -52,13 +54,14 @@ class Fit:
             course = course_for(options, timeline, suffix[1:], keys)
             if self._is_bystander(suffix, view) and not isinstance(options.schedule, dict):
                 course = None
-            adapter = KerasAdapter(view, options, suffix, -timeline.count_shift, course)
+            adapter = KerasAdapter(Series(view, options, suffix, -timeline.count_shift))
             if course:
+                rate, start = rate_for(view, course, adapter.count)
+                is_ignored = not suffix and len(keys) > 2  # `compile` made it; the step has others
+                adapter.outlook = Outlook(course, rate, None if is_ignored else start)
                 adapter.driver = _driver(adapter, timeline, modifier, fellows)
-                if not suffix and len(keys) > 2:
-                    adapter.start = None  # `compile` made this one, and the step ignores it
             elif suffix in self._suspects and adapter.count:
-                adapter.checkpoint_rate = found_rates.get(suffix)
+                adapter.series.checkpoint_rate = found_rates.get(suffix)
             self.adapters.append(adapter)
         return self.adapters
 
@@ -77,7 +80,7 @@ class Fit:
 def _driver(
     adapter: KerasAdapter, timeline: Timeline, modifier: Modifier | None, fellows: Sequence[Any]
 ) -> Driver:
-    course, rate, offset = adapter.course, adapter.rate, adapter.offset
+    course, rate, offset = adapter.outlook.course, adapter.outlook.rate, adapter.series.offset
     assert course and rate
     steps, catches_up = EVERY_STEP, False
     if modifier:

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from lrlog.driving import TWO_OWNERS, Course, Timeline
-from lrlog.integrations.torch import devices, planning, resuming
-from lrlog.integrations.torch.counting import COUNT, is_phantom_step, own_count, restored_count
+from lrlog.driving import TWO_OWNERS, Course
+from lrlog.integrations.torch import devices
+from lrlog.integrations.torch.checkpoints import Checkpoints
+from lrlog.integrations.torch.counting import COUNT, is_phantom_step
 from lrlog.integrations.torch.driver import Driver
+from lrlog.integrations.torch.planning import Outlook
 from lrlog.integrations.torch.rates import Group
 from lrlog.integrations.torch.series import Series
 from lrlog.integrations.torch.wrappers import Slices
 from lrlog.options import Options
 from lrlog.recorder import Adapter, Recorder
-
-_watched: "weakref.WeakSet[Any]" = weakref.WeakSet()  # attaching to one of these again is no resume
 
 
 class TorchAdapter(Adapter):
@@ -34,32 +34,25 @@ class TorchAdapter(Adapter):
         # An unclosed recorder must not keep a model alive.
         self._layers = [weakref.ref(layer, self._let_go) for layer in layers]
         self._groups: list[Group] = optimizer.param_groups  # ZeRO swaps the list during a step
-        self._given_count = options.step
-        restored = restored_count(optimizer) if options.step is None else options.step
-        self.count, self.is_counted = restored or 0, restored is not None
-        self.has_trained = bool(optimizer.state)
         self.series = Series(optimizer, options, suffix)
         self.stem = self.series.stem
-        self.schedulers: list[planning.Stepped] = []  # as far as they are known, and their run
-        self.timeline = Timeline()
-        self.why_no_plan = "no scheduler is known; attach takes one as plan=scheduler"
-        self._driver = course and Driver(course)
-        if self._driver:
-            self._driver.adopt(self._groups, [group.get(resuming.LEFT) for group in self._groups])
+        self._driver = Driver(course) if course else None
+        self.checkpoints = Checkpoints(optimizer, self.series, self._driver, options.step)
+        self.count = self.checkpoints.first_count or 0
+        self.outlook = Outlook()
         # Each hook costs time at every update, so this one is there only where it has work.
         self._has_pre_hook = bool(course or self.series.reads_early or _may_fire_twice(optimizer))
         self._handles: list[Any] = []
         self._slices = Slices()
         self._lone_tag: str | None = None  # set once the short way will do
-        self._stepping = self._is_stored = False
-        self._resume: resuming.Resume | None = None
+        self._stepping = False
         self._early: dict[str, Any] = {}
         self._pending: tuple[list[str], devices.Fetch, bool] | None = None
         self._layer_rates: Any = ()
 
     def fall_back_on(self, count: int) -> None:
         """A trainer's count of updates, for an optimizer that holds none itself."""
-        self.count, self.is_counted = self.count or count, True
+        self.count = self.checkpoints.first_count = self.count or count
 
     def attach(self, recorder: Recorder) -> None:
         super().attach(recorder)
@@ -75,19 +68,16 @@ class TorchAdapter(Adapter):
                 layer.register_load_state_dict_pre_hook(lambda optimizer, state: self.settle()),
                 layer.register_load_state_dict_post_hook(self._after_load),
             ]
-        left = resuming.take_rates(self._groups)
-        self._expect(left if optimizer not in _watched else ())
-        _watched.add(optimizer)
-        if self.has_trained and not self.is_counted:
-            self._warn_of_lost_count()
-        self._foresee()
-        self.schedulers = []
+        self.checkpoints.begin(optimizer, recorder)
+        self.outlook.tell(recorder, self.series, self._driver, self._groups, self.count)
+        if self._driver:
+            self._driver.drive(self._groups, self.count)
 
     def detach(self) -> None:
         for handle in self._handles:
             handle.remove()
         if self.count and self._groups:  # a checkpoint may yet be saved
-            self._store(self._groups)
+            self.checkpoints.store(self._groups, self.count)
         self._let_go()
 
     def _let_go(self, dead: object = None) -> None:
@@ -106,71 +96,13 @@ class TorchAdapter(Adapter):
             for name, rate in zip(names, rates.tolist(), strict=True):
                 self._report(self.count - 1, f"{self.series.layers_stem}/{name}", rate, True)
 
-    def _foresee(self) -> None:
-        foresight, tags = self.recorder.foresight, self.series.tags
-        if driver := self._driver:
-            rates = dict(zip(tags, driver.group_rates, strict=True))
-            foresight.drives(driver.course, rates, [share.start for share in driver.shares])
-            driver.drive(self._groups, self.count)
-            return
-        lengths = [one.length(self.count, self.timeline) for one in self.schedulers]
-        foresight.ends_at(length := lengths[0] if len(lengths) == 1 else None)
-        if not self.series.is_groups_own_rate:
-            foresight.cannot_plan("the optimizer adapts its own rate")
-        elif not self.schedulers:
-            foresight.cannot_plan(self.why_no_plan)
-        elif self.recorder.options.plan:
-            rows = planning.rows(self.schedulers, self._groups, tags, self.count, self.timeline)
-            foresight.expects(rows, length)
-
-    # Checkpoints.
-
     def _after_save(self, optimizer: Any, state: dict[str, Any]) -> None:
-        """A distributed checkpoint must have each key that the fresh optimizer shows here.
-
-        So before the first update that is the count at most, and only if nothing else holds it.
-        """
         self.settle()
-        if self.count:
-            self._store(state["param_groups"])
-        elif own_count(optimizer) is None:
-            state["param_groups"][0][COUNT] = 0
-
-    def _store(self, groups: list[Group]) -> None:
-        groups[0][COUNT] = self.count
-        resuming.note_rates(groups)
-        if self._driver:
-            self._driver.store(groups)
+        self.checkpoints.save(optimizer, state["param_groups"], self.count)
 
     def _after_load(self, optimizer: Any) -> None:
-        self._groups = groups = optimizer.param_groups
-        count = restored_count(optimizer) if self._given_count is None else self._given_count
-        if count is None:
-            self._warn_of_lost_count()
-        self.count, self._layer_rates, self._is_stored = count or 0, (), False
-        self.series.name(groups)
-        self.recorder.resume(self.count, self.series.every_tag)
-        left = resuming.take_rates(groups)
-        self._expect([group.get("lr") and float(group["lr"]) for group in groups])
-        if self._driver:
-            self._driver.adopt(groups, left)
-            self._driver.drive(groups, self.count)
-            self._driver.forget()  # a wrapper may go on to copy the checkpoint's rates back
-
-    def _expect(self, rates: Sequence[float | None]) -> None:
-        is_judged = (
-            self.count and any(rates) and not self._driver and self.series.is_groups_own_rate
-        )
-        self._resume, self._lone_tag = resuming.Resume(rates) if is_judged else None, None
-
-    def _warn_of_lost_count(self) -> None:
-        self.recorder.warn(
-            "%s counts from 0, because its optimizer's state does not say how many updates were "
-            "made before; if this is a resume, give their number to attach as step=",
-            self.stem,
-        )
-
-    # Updates.
+        self._groups, self._layer_rates, self._lone_tag = optimizer.param_groups, (), None
+        self.count = self.checkpoints.load(optimizer, self.recorder)
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if is_dynamo_compiling():
@@ -245,26 +177,16 @@ class TorchAdapter(Adapter):
             self.settle()
 
     def _finish_update(self, values: dict[str, float], is_compiled: bool) -> None:
-        step, tags = self.count, self.series.tags
-        if resume := self._resume:
-            if jumps := resume.jumps(self._groups, [values.get(tag) for tag in tags]):
-                self.recorder.compare_with_checkpoint(
-                    step, {tags[i]: it for i, it in jumps.items()}
-                )
-            self._resume = None if resume.is_over else resume
+        step = self.count
+        self.checkpoints.compare(step, self._groups, values, self.recorder)
         for tag, value in values.items():
             self._report(step, tag, value)
-        self.count, self._given_count = step + 1, None
+        self.count = step + 1
         if self._layer_rates and self.recorder.samples(step):
             self.sample()
-        # The live groups get our keys too, for an optimizer that is pickled whole. But a compiled
-        # step would be compiled again for each change in them.
-        if not is_compiled:
-            self._groups[0][COUNT] = self.count
-            if self._driver and not self._is_stored:
-                self._driver.store(self._groups)
-                self._is_stored = True
-            is_simple = not self._resume and "deepspeed" not in sys.modules
+        if not is_compiled:  # such a step would be compiled again for each change in the groups
+            self.checkpoints.mark(self._groups, self.count)
+            is_simple = not self.checkpoints.resume and "deepspeed" not in sys.modules
             self._lone_tag = self.series.lone_tag if is_simple else None
 
 

@@ -5,7 +5,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,8 +14,11 @@ from torch.optim import lr_scheduler
 
 from lrlog.analysis.plans import PlanRow, sample_steps
 from lrlog.driving import Timeline
+from lrlog.integrations.torch.driver import Driver
 from lrlog.integrations.torch.rates import Group
+from lrlog.integrations.torch.series import Series
 from lrlog.messages import Unknown
+from lrlog.recorder import Recorder
 
 _LENGTHS = ("T_max", "total_steps", "total_iters")  # what schedulers call theirs
 
@@ -29,9 +32,7 @@ class Stepped:
     by_epoch: bool = False
 
     def __post_init__(self) -> None:
-        self.scheduler = getattr(
-            self.scheduler, "scheduler", self.scheduler
-        )  # accelerate's wrapper
+        self.scheduler = getattr(self.scheduler, "scheduler", self.scheduler)  # as accelerate wraps
 
     def length(self, step: int, timeline: Timeline) -> int | None:
         """The run's step at which it ends, if it says."""
@@ -40,6 +41,38 @@ class Stepped:
         if own is None or not interval:
             return None
         return step + round((int(own) - int(scheduler.last_epoch)) * self.every * interval)
+
+
+@dataclass
+class Outlook:
+    """An optimizer's schedulers, as far as they are known, and their run."""
+
+    schedulers: list[Stepped] = field(default_factory=list)
+    timeline: Timeline = field(default_factory=Timeline)
+    why_no_plan: str = "no scheduler is known; attach takes one as plan=scheduler"
+
+    def tell(
+        self,
+        recorder: Recorder,
+        series: Series,
+        driver: Driver | None,
+        groups: list[Group],
+        count: int,
+    ) -> None:
+        """Say what lies ahead of update `count`, and let go of the schedulers."""
+        foresight, schedulers, self.schedulers = recorder.foresight, self.schedulers, []
+        if driver:
+            rates = dict(zip(series.tags, driver.group_rates, strict=True))
+            foresight.drives(driver.course, rates, [share.start for share in driver.shares])
+            return
+        lengths = [one.length(count, self.timeline) for one in schedulers]
+        foresight.ends_at(length := lengths[0] if len(lengths) == 1 else None)
+        if not series.is_groups_own_rate:
+            foresight.cannot_plan("the optimizer adapts its own rate")
+        elif not schedulers:
+            foresight.cannot_plan(self.why_no_plan)
+        elif recorder.options.plan:
+            foresight.expects(_rows(schedulers, groups, series.tags, count, self.timeline), length)
 
 
 def _own_length(scheduler: Any) -> Any:
@@ -56,7 +89,7 @@ def _own_length(scheduler: Any) -> Any:
     return own if hasattr(scheduler, "last_epoch") else None
 
 
-def rows(
+def _rows(
     stepped: Sequence[Stepped],
     groups: list[Group],
     tags: Sequence[str],

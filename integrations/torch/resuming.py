@@ -8,19 +8,6 @@ from torch.optim.lr_scheduler import LRScheduler
 from lrlog.analysis.findings import is_jump
 from lrlog.integrations.torch.rates import Group
 
-LEFT = "lrlog_left_lr"  # in a checkpoint's groups: the rate when it was saved
-
-
-def note_rates(groups: Sequence[Group]) -> None:
-    for group in groups:
-        if group.get("lr") is not None:
-            group[LEFT] = float(group["lr"])
-
-
-def take_rates(groups: Sequence[Group]) -> list[float | None]:
-    """The key is removed, as it would soon be stale."""
-    return [group.pop(LEFT, None) for group in groups]
-
 
 class Resume:
     """A fresh scheduler that was built before the load shows only in the second update."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from lrlog.driving import Timeline, course_for
 from lrlog.integrations.torch.adapter import TorchAdapter
-from lrlog.integrations.torch.planning import Stepped
+from lrlog.integrations.torch.planning import Outlook, Stepped
 from lrlog.integrations.torch.wrappers import unwrap
 from lrlog.options import Options
 from lrlog.tags import check_distinct, optimizer_suffixes
@@ -22,13 +22,14 @@ def adapters_for(
         adapter = TorchAdapter(
             layers, options, suffix, course_for(options, timeline, suffix[1:], keys)
         )
-        adapter.timeline = Timeline(
+        run = Timeline(
             options.steps_per_epoch or timeline.steps_per_epoch,
             options.total_steps or timeline.total_steps,
             timeline.epoch_shift,
         )
         first = layers[-1].param_groups[0]
-        adapter.schedulers = [one for one in schedulers if _first_group(one.scheduler) is first]
+        own = [one for one in schedulers if _first_group(one.scheduler) is first]
+        adapter.outlook = Outlook(own, run)
         adapters.append(adapter)
     return adapters
 
@@ -37,12 +38,12 @@ def adapters_to_attach(optimizers: Any, options: Options) -> list[TorchAdapter]:
     plan = options.plan
     given = [] if isinstance(plan, bool) else plan if isinstance(plan, list | tuple) else [plan]
     adapters = adapters_for(optimizers, options, Timeline(), [Stepped(one) for one in given])
-    if len(given) != sum(len(adapter.schedulers) for adapter in adapters):
+    if len(given) != sum(len(adapter.outlook.schedulers) for adapter in adapters):
         raise TypeError(f"plan must be True, or the schedulers of these optimizers, got {plan!r}")
     check_distinct(tag for adapter in adapters for tag in adapter.series.tags)
     if any(adapter.count for adapter in adapters):
         for adapter in adapters:
-            adapter.has_trained = True
+            adapter.checkpoints.has_trained = True
     return adapters
 
 

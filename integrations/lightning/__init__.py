@@ -1,0 +1,63 @@
+"""The callback for Lightning, under both of its package names. Pickles name this module."""
+
+from functools import partial
+from typing import Any
+
+from lrlog.integrations.callback import LoggingCallback
+from lrlog.packages import needs_extra
+
+with needs_extra("lightning"):
+    from lrlog.integrations.lightning.fit import Fit
+    from lrlog.integrations.lightning.hooks import BATCH_HOOKS, Callback
+
+__all__ = ["LearningRateLoggingCallback"]
+
+
+class LearningRateLoggingCallback(LoggingCallback, Callback):
+    """Logs the rate of each update of all the trainer's optimizers."""
+
+    # Lightning lends a callback the model's `log` and `log_dict` at each fit.
+    _TRANSIENT = (*LoggingCallback._TRANSIENT, "_fit", "log", "log_dict", *BATCH_HOOKS)
+    _fit: Fit | None = None  # the latest
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        """Not earlier: by now the checkpoint is loaded, and global_step restored."""
+        self.close()
+        self._skip_empty_hooks()
+        if trainer.global_step:  # only its first batch says for sure where a resumed fit goes on
+            self._before_next_batch(partial(self._start, trainer))
+        else:
+            self._start(trainer, 0)
+
+    def _start(self, trainer: Any, batch: int) -> None:
+        self._batches = 0
+        if trainer.optimizers:
+            self._fit = fit = Fit(trainer, batch, self._fit)
+            make_adapters, total = partial(fit.make_adapters, trainer), fit.timeline.total_steps
+            self._begin_fit(make_adapters, total, trainer.loggers, writes=trainer.is_global_zero)
+            self._begin_epoch(trainer.current_epoch)  # a resumed epoch has no start
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        self._begin_epoch(trainer.current_epoch)
+
+    def on_train_batch_end(self, trainer: Any, *arguments: Any, **keywords: Any) -> None:
+        self._batches += 1
+        may_skip = "16" in trainer.precision or not trainer.lightning_module.automatic_optimization
+        is_silent = self._is_silent(self._batches // trainer.accumulate_grad_batches, may_skip)
+        if self._options.progress and self._recorder:
+            trainer.progress_bar_metrics.update(self._recorder.latest)
+        elif not is_silent:
+            self._skip("on_train_batch_end", LearningRateLoggingCallback)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._end_epoch()
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._fit:
+            self._fit.ended_at = trainer.global_step
+        self._end_fit()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        if self._recorder and isinstance(exception, SystemExit):  # as Lightning ends on SIGTERM
+            self._recorder.set_status("killed")
+        self.close()

@@ -1,0 +1,111 @@
+"""What lrlog keeps in an optimizer's checkpoints, and how a run goes on from one."""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lrlog.integrations.torch.counting import COUNT, own_count, restored_count
+from lrlog.integrations.torch.driver import Driver
+from lrlog.integrations.torch.rates import Group
+from lrlog.integrations.torch.resuming import Resume
+from lrlog.integrations.torch.series import Series
+from lrlog.recorder import Recorder
+
+LEFT = "lrlog_left_lr"  # in a checkpoint's groups: the rate when it was saved
+
+_watched: "weakref.WeakSet[Any]" = weakref.WeakSet()  # attaching to one of these again is no resume
+
+
+class Checkpoints:
+    """`given_count` is the user's `step=`. It overrules any checkpoint until the first update."""
+
+    def __init__(
+        self, optimizer: Any, series: Series, driver: Driver | None, given_count: int | None
+    ) -> None:
+        self._series, self._driver, self._given_count = series, driver, given_count
+        self.first_count = self._count_of(optimizer)  # None where nothing holds it
+        self.has_trained = bool(optimizer.state)
+        self.resume: Resume | None = None  # while the updates after one are being judged
+        self._is_stored = False
+        if driver:
+            groups = optimizer.param_groups
+            driver.adopt(groups, [group.get(LEFT) for group in groups])
+
+    def begin(self, optimizer: Any, recorder: Recorder) -> None:
+        """A checkpoint may have been loaded before lrlog was attached."""
+        left = _take_rates(optimizer.param_groups)
+        self._expect(self.first_count, left if optimizer not in _watched else ())
+        _watched.add(optimizer)
+        if self.has_trained and self.first_count is None:
+            self._warn_of_lost_count(recorder)
+
+    def save(self, optimizer: Any, groups: list[Group], count: int) -> None:
+        """A distributed checkpoint must have each key that the fresh optimizer shows here.
+
+        So before the first update that is the count at most, and only if nothing else holds it.
+        """
+        if count:
+            self.store(groups, count)
+        elif own_count(optimizer) is None:
+            groups[0][COUNT] = 0
+
+    def store(self, groups: list[Group], count: int) -> None:
+        groups[0][COUNT] = count
+        for group in groups:
+            if group.get("lr") is not None:
+                group[LEFT] = float(group["lr"])
+        if self._driver:
+            self._driver.store(groups)
+
+    def load(self, optimizer: Any, recorder: Recorder) -> int:
+        """After `load_state_dict`. Returns the count to go on from."""
+        groups, count = optimizer.param_groups, self._count_of(optimizer)
+        if count is None:
+            self._warn_of_lost_count(recorder)
+            count = 0
+        self._is_stored = False
+        self._series.name(groups)
+        recorder.resume(count, self._series.every_tag)
+        left = _take_rates(groups)
+        self._expect(count, [group.get("lr") and float(group["lr"]) for group in groups])
+        if self._driver:
+            self._driver.adopt(groups, left)
+            self._driver.drive(groups, count)
+            self._driver.forget()  # a wrapper may go on to copy the checkpoint's rates back
+        return count
+
+    def compare(
+        self, step: int, groups: list[Group], values: Mapping[str, float], recorder: Recorder
+    ) -> None:
+        """Before each update is reported."""
+        self._given_count, tags = None, self._series.tags
+        if resume := self.resume:
+            if jumps := resume.jumps(groups, [values.get(tag) for tag in tags]):
+                recorder.compare_with_checkpoint(step, {tags[i]: it for i, it in jumps.items()})
+            self.resume = None if resume.is_over else resume
+
+    def mark(self, groups: list[Group], count: int) -> None:
+        """The live groups get our keys too, for an optimizer that is pickled whole."""
+        groups[0][COUNT] = count
+        if self._driver and not self._is_stored:
+            self._driver.store(groups)
+            self._is_stored = True
+
+    def _count_of(self, optimizer: Any) -> int | None:
+        return restored_count(optimizer) if self._given_count is None else self._given_count
+
+    def _expect(self, count: int | None, rates: Sequence[float | None]) -> None:
+        is_judged = count and any(rates) and not self._driver and self._series.is_groups_own_rate
+        self.resume = Resume(rates) if is_judged else None
+
+    def _warn_of_lost_count(self, recorder: Recorder) -> None:
+        recorder.warn(
+            "%s counts from 0, because its optimizer's state does not say how many updates were "
+            "made before; if this is a resume, give their number to attach as step=",
+            self._series.stem,
+        )
+
+
+def _take_rates(groups: Sequence[Group]) -> list[float | None]:
+    """The key is removed, as it would soon be stale."""
+    return [group.pop(LEFT, None) for group in groups]
