@@ -9,7 +9,7 @@ import itertools
 import statistics
 import time
 
-from harness import FOLDERS, is_chosen, isolated, print_table, rounds, start
+from harness import FOLDERS, is_chosen, isolated, middle, print_table, start
 
 import lrlog
 from lrlog.schedules import Cosine
@@ -17,19 +17,26 @@ from lrlog.schedules import Cosine
 UPDATES = 300
 SCHEDULE = Cosine(1e-3, UPDATES, 1e-4).with_warmup(10, 1e-4)
 LOADING = 0.004  # seconds a batch
+MEASURING = 180  # seconds a row
 
 
-def slowdowns(count, bare, *others):
-    """The bare time an update, and each other's ratio to the bare fits on both sides of it.
+def slowdowns(bare, ours, theirs):
+    """The bare time an update, our ratio with its interval, and the peer's ratio.
 
-    The machine drifts by more than what is sought.
+    The machine drifts by more than what is sought, so a fit is held against those on both sides.
     """
-    times = rounds(count, *itertools.chain(*((bare, other) for other in others)), bare)
-    ratios = [
-        statistics.median(2 * t / (a + b) for a, t, b in zip(*times[i - 1 : i + 2], strict=True))
-        for i in range(1, len(times), 2)
-    ]
-    return statistics.median(times[0]) / UPDATES, *ratios
+    bare(), ours()  # to warm up
+    bares, ratios, end = [bare()], [], time.monotonic() + MEASURING
+
+    def ratio(fit):
+        seconds = fit()
+        bares.append(bare())
+        return seconds / statistics.mean(bares[-2:])
+
+    while time.monotonic() < end or len(ratios) < 9:
+        ratios.append(ratio(ours))
+    peer = statistics.median(ratio(theirs) for _ in range(3))
+    return statistics.median(bares) / UPDATES, middle(ratios), peer
 
 
 def timed(function):
@@ -87,8 +94,7 @@ def keras_fit(is_deep):
         return [keras.callbacks.TensorBoard(next(FOLDERS), update_freq="batch", write_graph=False)]
 
     rows = 8 if is_deep else batch_for(lambda rows: fit(rows, list, False) / UPDATES, LOADING)
-    count = 3 if is_deep and keras.backend.backend() == "torch" else 7
-    return slowdowns(count, *(functools.partial(fit, rows, it) for it in (list, ours, theirs)))
+    return slowdowns(*(functools.partial(fit, rows, it) for it in (list, ours, theirs)))
 
 
 def optax_loop(is_deep):
@@ -139,9 +145,7 @@ def optax_loop(is_deep):
 
     bare = contextlib.nullcontext
     rows = 8 if is_deep else batch_for(lambda rows: loop(rows, bare, False) / UPDATES, LOADING)
-    return slowdowns(
-        15 if is_deep else 7, *(functools.partial(loop, rows, it) for it in (bare, ours, theirs))
-    )
+    return slowdowns(*(functools.partial(loop, rows, it) for it in (bare, ours, theirs)))
 
 
 def three_trackers(on_change, has_server):
@@ -195,10 +199,8 @@ def three_trackers(on_change, has_server):
         mlflow.set_tracking_uri(server.url if server else "sqlite:///mlflow.db")
         with mlflow.start_run(), wandb.init(project="benchmark"):
             rows = batch_for(lambda rows: train(rows) / UPDATES, 0.010)
-            bare, logged, peer = (
-                functools.partial(train, rows, it) for it in (contextlib.nullcontext, ours, theirs)
-            )
-            return *slowdowns(8, bare, logged), peer() / bare()
+            ways = contextlib.nullcontext, ours, theirs
+            return slowdowns(*(functools.partial(train, rows, it) for it in ways))
 
 
 def riding():
@@ -262,7 +264,8 @@ def measured():
     for what, peer, function, arguments, backend in ROWS:
         if is_chosen(function):
             seconds, ours, theirs = isolated(function, *arguments, KERAS_BACKEND=backend)
-            yield what, f"{seconds * 1e3:.1f} ms", f"{ours:.2f}×", peer, f"{theirs:.2f}×"
+            ours = "{:.3f}× ({:.2f} to {:.2f})".format(*ours)
+            yield what, f"{seconds * 1e3:.1f} ms", ours, peer, f"{theirs:.2f}×"
 
 
 def main():

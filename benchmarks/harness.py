@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -27,6 +29,13 @@ def rounds(count, *contestants):
     """Each one's results, after a round to warm up. They take turns, so a slow spell hits all."""
     results = [[run() for run in contestants] for _ in range(count + 1)]
     return list(zip(*results[1:], strict=True))
+
+
+def middle(values):
+    """Their median, and the ends of its 95% confidence interval, whatever their distribution."""
+    values = sorted(values)
+    cut = max(math.floor(len(values) / 2 - 0.98 * math.sqrt(len(values)) - 0.5), 0)
+    return statistics.median(values), values[cut], values[-1 - cut]
 
 
 def is_chosen(function):

@@ -67,17 +67,17 @@ def by_add_scalar(optimizer):
         yield lambda step: writer.add_scalar("lr", optimizer.param_groups[0]["lr"], step)
 
 
-def in_torch(ours, peer, updates, drain):
+def in_torch(count, ours, peer, updates, drain):
     clock = time.perf_counter if drain else time.thread_time
     loops = [
         lambda way=way: torch_loop(updates, way, drain, clock) for way in (no_logging, ours, peer)
     ]
-    return over_bare(15, *loops)
+    return over_bare(count, *loops)
 
 
 def tensorboard(drain):
     ours = attached(lambda: lrlog.TensorBoardSink(next(FOLDERS)))
-    return in_torch(ours, by_add_scalar, 20_000, drain)
+    return in_torch(15 if drain else 80, ours, by_add_scalar, 20_000, drain)
 
 
 def wandb_rows():
@@ -89,7 +89,8 @@ def wandb_rows():
     def by_run_log(optimizer):
         yield lambda step: run.log({"lr": optimizer.param_groups[0]["lr"]})
 
-    return in_torch(attached(lambda: lrlog.WandbSink(own_rows=True)), by_run_log, 3000, drain=False)
+    ours = attached(lambda: lrlog.WandbSink(own_rows=True))
+    return in_torch(15, ours, by_run_log, 3000, drain=False)
 
 
 def lightning_monitor(tracker):
