@@ -285,9 +285,7 @@ class Recorder:
         for rule in rules:
             rule.offer(row, step, value)
         if (length and (step + 1) % length == 0) or (
-            self._constant_logging
-            and not sampled
-            and any(step in steps for steps in self._constant_logging)
+            self._constant_logging and not sampled and self._is_logged_constantly(step)
         ):
             for rule in rules:
                 rule.keep_latest()
@@ -341,6 +339,9 @@ class Recorder:
 
     def _count(self) -> int:
         return max((adapter.count for adapter in self._adapters), default=self._step)
+
+    def _is_logged_constantly(self, step: int) -> bool:
+        return any(step in steps for steps in self._constant_logging)
 
     def _settle(self) -> None:
         for adapter in self._adapters if not self._is_closed else ():

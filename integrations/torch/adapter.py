@@ -139,7 +139,7 @@ class TorchAdapter(Adapter):
             and type(rate := groups[0].get("lr")) is float
             and rate
             and not is_compiled
-            and "found_inf" not in optimizer.__dict__
+            and not hasattr(optimizer, "found_inf")
         ):
             step = self.count
             self._report(step, self._lone_tag, rate)
@@ -168,7 +168,7 @@ class TorchAdapter(Adapter):
         if series.layers_stem:
             self._layer_rates = optimizer.latest_rates
         # GradScaler calls a fused optimizer even to skip, and says so only in this tensor.
-        numbers = [optimizer.__dict__.get("found_inf"), *values.values()]
+        numbers = [getattr(optimizer, "found_inf", None), *values.values()]
         if numbers[0] is None and all(type(value) is float for value in values.values()):
             self._finish_update(values, is_compiled)
             return
