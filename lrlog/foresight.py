@@ -195,6 +195,9 @@ class _Watch(Sink):
         self._run: Run | None = None
         self._reached = 0
 
+    def __repr__(self) -> str:
+        return "the checker of the curve"
+
     def begin_run(self, run: Run) -> None:
         self._run = run
 
