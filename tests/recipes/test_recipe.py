@@ -138,5 +138,5 @@ def test_a_long_recipe_costs_no_more_memory_than_a_short_one():
         tracemalloc.stop()
         return size
 
-    peak(3, 16), peak(300, 100_000)  # what a first call allocates is no cost of the length
+    peak(3, 16)  # what a first call allocates is no cost of the length
     assert peak(300, 100_000) < peak(3, 16) + 5000
