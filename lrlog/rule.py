@@ -1,7 +1,7 @@
 """The rule that decides which updates a sink records. docs/rule.md says the same in words."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -77,69 +77,69 @@ class Cadence:
 
 
 class Rule:
-    """Applies the rule to one series, and hands each point that it records to `take`.
+    """Applies the rule to one series. Each method returns the points that it records.
 
     A `sampled` series changes at every update by nature, so only multiples and epoch ends count.
     """
 
-    def __init__(
-        self, cadence: Cadence, window: range, take: Callable[[Row], None], sampled: bool = False
-    ) -> None:
+    def __init__(self, cadence: Cadence, window: range, sampled: bool = False) -> None:
         self.changes = 0  # how often the change clause held
         self._cadence = cadence = cadence.when_sampled if sampled else cadence
         self._tolerance = cadence.tolerance
         self._line = _Line() if cadence.on_change == "shape" else None
-        self._start, self._end = window.start, window.stop
-        self._take, self._sampled = take, sampled
+        self._start, self._end, self._sampled = window.start, window.stop, sampled
         self._step = -1  # of the latest update
         self._multiple: float = -1  # no step before it is one
         self._held: Row | None = None  # that update, if it is in the window and not recorded
         self._value: float | None = None  # the latest value that was recorded
 
-    def offer(self, point: Row, step: int, value: float) -> None:
-        """`step` and `value` are the point's own: reading them from it costs more."""
-        if step < self._step:  # the count went back: a resume
-            self._value, self._held, self._multiple = None, None, -1
-        elif step == self._step and self._held is None:
-            return  # no update gets two points
-        self._step, last, tolerance = step, self._value, self._tolerance
+    def offer(self, points: Iterable[Row], always: Container[int]) -> list[Row]:
+        """The next updates. `always` has the steps that end an epoch, or that a recipe asks for."""
+        recorded: list[Row] = []
+        tolerance, line, corners = self._tolerance, self._line, self._cadence.corners
+        for point in points:
+            step, value = point[0], point[2]
+            if step < self._step:  # the count went back: a resume
+                self._value, self._held, self._multiple = None, None, -1
+            elif step == self._step and self._held is None:
+                continue  # no update gets two points
+            self._step, last = step, self._value
+            if not self._start <= step < self._end:
+                recorded += self.end_line()
+                continue
+            if last is None:
+                is_due = not self._sampled
+            elif tolerance is None:
+                is_due = False
+                if line and not line.extend(step, value):
+                    recorded += self.keep_latest()
+                    line.extend(step, value)
+            elif is_due := (value != last and (value == value or last == last)) and (
+                not tolerance or not abs(value - last) <= tolerance * abs(last) < math.inf
+            ):
+                self.changes += 1
+                if corners and self._held and self._held[0] == step - 1:
+                    recorded += self.keep_latest()
+            self._held = point
+            if not is_due and step > self._multiple:
+                self._multiple = self._cadence.next_multiple(step)
+            if is_due or step == self._multiple or step in always:
+                recorded += self.keep_latest()
+        return recorded
 
-        if not self._start <= step < self._end:
-            self.end_line()
-            return
-        if last is None:
-            is_due = not self._sampled
-        elif tolerance is None:
-            is_due = False
-            if self._line and not self._line.extend(step, value):
-                self.keep_latest()
-                self._line.extend(step, value)
-        elif is_due := (value != last and (value == value or last == last)) and (
-            not tolerance or not abs(value - last) <= tolerance * abs(last) < math.inf
-        ):
-            self.changes += 1
-            if self._held and self._cadence.corners and self._held[0] == step - 1:
-                self.keep_latest()
-
-        self._held = point
-        if not is_due and step > self._multiple:
-            self._multiple = self._cadence.next_multiple(step)
-        if is_due or step == self._multiple:
-            self.keep_latest()
-
-    def keep_latest(self) -> None:
+    def keep_latest(self) -> tuple[Row, ...]:
         """Record the latest update, if it is not recorded yet."""
-        if point := self._held:
-            self._value, self._held = point[2], None
-            self._take(point)
-            if self._line:
-                self._line.start(point[0], point[2])
-
-    def end_line(self) -> None:
-        """No update follows the latest in this series. A line that is under way ends there."""
+        if not (point := self._held):
+            return ()
+        self._value, self._held = point[2], None
         if self._line:
-            self.keep_latest()
-        self._held = None
+            self._line.start(point[0], point[2])
+        return (point,)
+
+    def end_line(self) -> tuple[Row, ...]:
+        """No update follows the latest in this series. A line that is under way ends there."""
+        recorded, self._held = self.keep_latest() if self._line else (), None
+        return recorded
 
 
 class _Line:

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lrlog.common.arguments import is_number
@@ -43,10 +43,8 @@ class Channel:
 
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
-        self.buffer: deque[Row] = deque()  # the rule appends to it
-        self.pending_calls: deque[Callable[[], None]] = (
-            deque()
-        )  # calls that go before the next batch
+        self.buffer: deque[Row] = deque()
+        self.pending_calls: deque[Callable[[], None]] = deque()  # they go before the next batch
         self.problem: str | None = None  # why the sink is failing, while it is
         self.stopped = False
         self.handover: Handover | None = None
@@ -93,10 +91,10 @@ class Channel:
             self.handover = Handover(self.sink, self._collect)
         self._wake(after=min(_setting(self.sink, "interval"), Sink.interval))
 
-    @property
-    def takers(self) -> list[Callable[[Row], None]]:
-        """What the rule calls with each point."""
-        return [self.buffer.append, *([self.handover.take] if self.handover else [])]
+    def take(self, points: Sequence[Row]) -> None:
+        self.buffer.extend(points)
+        if self.handover:
+            self.handover.take(points)
 
     def hand_over(self, trainer_logs: bool) -> None:
         if self.handover and self.problem is None and not self._inherited:
@@ -120,7 +118,7 @@ class Channel:
         elif len(self.buffer) > MAX_BUFFERED:
             if not self._dropped and not self._refused:
                 log.warning("%r is too far behind; dropping its oldest points", self.sink)
-            self._dropped += len(self._take(len(self.buffer) - MAX_BUFFERED))
+            self._dropped += len(self._pop(len(self.buffer) - MAX_BUFFERED))
         elif self.problem is None:
             self._wake()
             time.sleep(0)  # it may lag only for want of the GIL, so hand that over
@@ -239,17 +237,15 @@ class Channel:
         while self.pending_calls:
             self.pending_calls[0]()
             self.pending_calls.popleft()
-        while self._batch or (
-            due := min(due, len(self.buffer))
-        ):  # `apply_backpressure` may have dropped some
+        while self._batch or (due := min(due, len(self.buffer))):  # some may have been dropped
             if not self._batch:
-                rows = self._take(min(due, self._batch_size))
+                rows = self._pop(min(due, self._batch_size))
                 self._batch = list(map(tuple.__new__, itertools.repeat(Point), rows))
                 due -= len(self._batch)
             self.sink.write(self._batch)
             self._batch = []
 
-    def _take(self, count: int) -> list[Row]:
+    def _pop(self, count: int) -> list[Row]:
         with self._taking:
             return [self.buffer.popleft() for _ in range(min(count, len(self.buffer)))]
 

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lrlog.points import Point, Row
 from lrlog.sinks.base import Sink
@@ -23,8 +23,8 @@ class Handover:
         self._costs = deque([0.0] * 5, maxlen=5)
         self._credit, self._since = _MOST_SAVED, time.monotonic()
 
-    def take(self, point: Row) -> None:
-        self._newest[point[1]] = point
+    def take(self, points: Sequence[Row]) -> None:
+        self._newest.update((point[1], point) for point in points)
 
     def if_affordable(self) -> None:
         began = time.monotonic()

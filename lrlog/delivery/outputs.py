@@ -15,10 +15,11 @@ from lrlog.analysis.runs import are_rivals
 from lrlog.common.messages import log
 from lrlog.delivery import workers
 from lrlog.delivery.channel import Channel
+from lrlog.delivery.updates import Route, Updates
 from lrlog.options import EVERY_STEP, Options
 from lrlog.points import Point, Row, Settings
 from lrlog.recording import ranks
-from lrlog.rule import Cadence, Rule
+from lrlog.rule import Cadence
 from lrlog.sinks import trackers
 from lrlog.sinks.base import Run, Sink
 from lrlog.sinks.journal import JournalSink
@@ -40,20 +41,17 @@ _writing: "weakref.WeakSet[Outputs]" = weakref.WeakSet()
 
 
 class Outputs:
-    """`apply` puts the logger's pending updates to their rules."""
-
     def __init__(
-        self, sinks: list[Any] | None, options: Options, run: Run, apply: Callable[[], None]
+        self, sinks: list[Any] | None, options: Options, run: Run, updates: Updates
     ) -> None:
-        self._given, self._options, self._run, self._apply = sinks, options, run, apply
+        self._given, self._options, self._run, self._updates = sinks, options, run, updates
         self._channels: list[Channel] = []
         self.sleepers: set[Callable[[], None]] = set()  # see workers.Rest
         self.sharing: list[Channel] = []  # those whose sinks share the user's rows
-        self.flood_prone: list[tuple[int, Cadence]] = []  # chosen by update_freq alone, by index
+        self._flood_prone: list[Route] = []  # chosen by update_freq alone
         self._early_plans: list[Sequence[Point]] = []
         self._journal: JournalSink | None = None
-        self._by_rule: dict[tuple[Cadence, range], list[Channel]] = {}
-        self._takers: dict[tuple[Cadence, range], list[Callable[[Row], None]]] = {}
+        self._routes: dict[Cadence, Route] = {}  # sinks with equal settings share one
         # Under autolog, for a run that the script starts later: the points and settings so far.
         self._past: deque[Row] = deque(maxlen=_MAX_PAST)
         self._settings: Settings | None = None
@@ -91,14 +89,8 @@ class Outputs:
         for channel in self._channels:
             self._begin(channel)
         if self._options.only_watches and self._given is None:
-            self._by_rule.setdefault(rule := self._rule_of(JournalSink), [])
-            self._takers.setdefault(rule, []).append(self._past.append)
-        self.flood_prone = [
-            (index, cadence)
-            for index, ((cadence, _), channels) in enumerate(self._by_rule.items())
-            if any(self._chosen(channel.sink) == {"update_freq"} for channel in channels)
-        ]
-        while self._early_plans and self._by_rule:
+            self._route_of(JournalSink).takers.append(self._past.extend)
+        while self._early_plans and self._routes:
             self.send_plan(self._early_plans.pop(0))
         self._warn_of_rivals()
         has_tracker = self._places() - {self._journal and str(self._journal.path)}
@@ -113,14 +105,15 @@ class Outputs:
             )
 
     def _begin(self, channel: Channel) -> None:
-        channel.begin(self._run, self._apply, self.sleepers)
-        self._by_rule.setdefault(rule := self._rule_of(channel.sink), []).append(channel)
-        self._takers.setdefault(rule, []).extend(channel.takers)
+        channel.begin(self._run, self._updates.apply, self.sleepers)
+        (route := self._route_of(channel.sink)).takers.append(channel.take)
+        if self._chosen(channel.sink) == {"update_freq"}:
+            self._flood_prone.append(route)
         self.sharing = self.sharing + [channel] * bool(channel.handover)
 
     def follow_new_runs(self) -> None:
         """One of each kind that it has none of. They get all that they have missed."""
-        if not (self._options.only_watches and self._given is None and self._by_rule):
+        if not (self._options.only_watches and self._given is None and self._routes):
             return
         for sink in trackers.active(self._run.trainer):
             if not any(isinstance(channel.sink, type(sink)) for channel in self._channels):
@@ -161,11 +154,14 @@ class Outputs:
             if all(sink is not channel.sink for channel in self._channels):
                 self._channels.append(Channel.acquire(sink))
 
-    def _rule_of(self, sink: Sink | type[Sink]) -> tuple[Cadence, range]:
+    def _route_of(self, sink: Sink | type[Sink]) -> Route:
         own = {name: it for name in vars(Cadence()) if (it := getattr(sink, name)) is not None}
         if sink.is_charted is True and not self._chosen(sink):
             own["update_freq"] = "auto"
-        return replace(self._options.cadence, **own), self._options.window
+        if (cadence := replace(self._options.cadence, **own)) not in self._routes:
+            self._routes[cadence] = Route(cadence, self._options.window)
+            self._updates.routes.append(self._routes[cadence])
+        return self._routes[cadence]
 
     def _chosen(self, sink: Sink | type[Sink]) -> set[str]:
         """Which of the two options the user gave, to the logger or the sink."""
@@ -193,39 +189,33 @@ class Outputs:
                 self._has_rival = True
                 return
 
-    def rules(self, sampled: bool) -> list[Rule]:
-        """The rules of a new series. Sinks with equal settings share one."""
-        return [
-            Rule(cadence, window, _to_all(self._takers[cadence, window]), sampled)
-            for cadence, window in self._by_rule
-        ]
+    def samples(self, step: int) -> bool:
+        """Whether any sink's `update_freq` asks for a sampled series at `step`."""
+        return any(cadence.when_sampled.next_multiple(step) == step for cadence in self._routes)
 
-    def cadences(self) -> list[Cadence]:
-        """In the order of `rules`."""
-        return [cadence for cadence, _ in self._by_rule]
-
-    def mention_flood(self, rules: Sequence[Rule], updates: int, epochs: int) -> None:
+    def mention_flood(self, updates: int, epochs: int) -> None:
         """Whoever chose an `update_freq` alone may not know that each change gets a point too."""
-        for index, cadence in self.flood_prone:
-            every = cadence.every(self._run.first_step + updates)
+        for route in self._flood_prone:
+            every = route.cadence.every(self._run.first_step + updates)
             asked = ((updates - 1) // every if every else epochs) + 1
-            if rules[index].changes >= max(5 * asked, _FLOOD):
+            changes = max((rule.changes for rule in list(route.rules.values())), default=0)
+            if changes >= max(5 * asked, _FLOOD):
                 self._run.trainer.warnings.once(
                     "update_freq=%r accounts for %d of the points so far, and changes of the rate "
                     'for %d. For fewer, pass on_change="shape", which keeps those that the chart '
                     "needs, or on_change=False, which keeps none of them; on_change=True keeps "
                     "them all, without this notice",
-                    *(cadence.update_freq, asked, rules[index].changes),
+                    *(route.cadence.update_freq, asked, changes),
                 )
 
     def send_settings(self, settings: Settings) -> None:
         self._settings = settings
-        for channel in (channel for channels in self._by_rule.values() for channel in channels):
+        for channel in self._channels if self._routes else ():
             self._send_settings(channel, settings)
         self.wake()
 
     def _send_settings(self, channel: Channel, settings: Settings) -> None:
-        cadence, window = self._rule_of(channel.sink)
+        cadence, window = self._route_of(channel.sink).cadence, self._options.window
         end = None if window.stop == EVERY_STEP.stop else window.stop
         own = {**vars(cadence), "start_step": window.start, "end_step": end, **settings}
         channel.pending_calls.append(functools.partial(self._write_settings, channel.sink, own))
@@ -241,9 +231,10 @@ class Outputs:
         )
 
     def send_plan(self, points: Sequence[Point]) -> None:
-        if not self._by_rule:
+        if not self._routes:
             self._early_plans.append(points)
-        for channel in (channel for channels in self._by_rule.values() for channel in channels):
+            return
+        for channel in self._channels:
             channel.pending_calls.append(functools.partial(channel.sink.write_plan, points))
         self.wake()
 
@@ -275,14 +266,14 @@ class Outputs:
 
     def release(self, timeout: float | None) -> None:
         if not self._is_released:
-            self._is_released, self._by_rule, self.sharing = True, {}, []
-            addresses = (it.sink.run_address() for it in self._channels if self._takers)
+            addresses = (it.sink.run_address() for it in self._channels if self._routes)
             self.places = list(filter(None, addresses))
+            self._is_released, self._routes, self.sharing = True, {}, []
             with workers.lock:
                 _writing.discard(self)
             give_up_at = time.monotonic() + (PATIENCE if timeout is None else timeout)
             for channel in self._channels:
-                channel.release(give_up_at, self._apply)
+                channel.release(give_up_at, self._updates.apply)
 
     def wait(self, deadline: float) -> bool:
         """For the sinks, after `release`. Once that wait has run its course, it only looks."""
@@ -317,14 +308,6 @@ def as_journal(option: Any) -> JournalSink | None:
     if isinstance(option, JournalSink):
         return option
     return None if option is False else JournalSink(None if option is True else option)
-
-
-def _to_all(takers: Sequence[Callable[[Row], None]]) -> Callable[[Row], None]:
-    def take(point: Row) -> None:
-        for taker in takers:
-            taker(point)
-
-    return take
 
 
 def _would_hide(sink: Sink, own: Settings) -> bool:

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, overload
 from lrlog.analysis.findings import Finding
 from lrlog.common.arguments import as_rate, as_step
 from lrlog.common.messages import Unknown, Warnings, suggesting
-from lrlog.common.tags import DEFAULT_TAG, is_rate
+from lrlog.common.tags import DEFAULT_TAG
 from lrlog.delivery.outputs import Outputs, deadline_in
+from lrlog.delivery.updates import Route, Updates
 from lrlog.options import EVERY_STEP, Checks, Journal, Options, as_window
 from lrlog.planning.info import ScheduleInfo
 from lrlog.planning.planner import Planner
@@ -22,9 +23,8 @@ from lrlog.recording import exit
 from lrlog.recording.adapter import Adapter
 from lrlog.recording.manual import ManualAdapter
 from lrlog.recording.monitor import Monitor
-from lrlog.recording.updates import Updates
 from lrlog.recording.verdicts import Verdicts
-from lrlog.rule import Cadence, OnChange, Rule, UpdateFreq
+from lrlog.rule import Cadence, OnChange, UpdateFreq
 from lrlog.sinks.base import Run, Sink, Status, TrainerRuns
 from lrlog.sinks.trackers import Sinks, as_sinks
 
@@ -121,8 +121,7 @@ class Recorder:
     ) -> None:
         """Open the sinks. A subclass with its own arguments calls this, and not `__init__`."""
         listed, trainer = as_sinks(sinks), trainer or TrainerRuns()
-        self.options, self._epoch_length = options, options.steps_per_epoch
-        self.epoch_length = options.steps_per_epoch
+        self.options, self.epoch_length = options, options.steps_per_epoch
         self._adapters: list[Adapter] = []
         self._epoch: int | None = 0
         self._counts_epochs = True  # until someone says which epoch it is
@@ -131,8 +130,8 @@ class Recorder:
         self._warn, self._old_errors = Warnings(), exit.errors_in_sight()
         self._settings: dict[str, Any] = {}
         self._run = Run(trainer=trainer, drain=self._drain)
-        self._updates = Updates(self._rules_for, options.steps_per_epoch, self._warn)
-        self._outputs = Outputs(listed, options, self._run, self._updates.apply)
+        self._updates = Updates(options.steps_per_epoch, self._warn)
+        self._outputs = Outputs(listed, options, self._run, self._updates)
         self._verdicts = Verdicts(options.actions, trainer.warnings, self._tell)
         self._planner = Planner(options, total_steps, self._verdicts, self._outputs.send_plan)
         self._monitor = Monitor(self._verdicts, self._planner, self._catch_up)
@@ -188,7 +187,7 @@ class Recorder:
         self._amend(**self._planner.settings())
         if self._epoch is not None:
             self._epoch += 1
-        elif not self._epoch_length:
+        elif not self.options.steps_per_epoch:
             self.warn(
                 "the points have no epoch, as a resumed logger cannot tell which one it is; pass "
                 "steps_per_epoch=, or call begin_epoch(number)"
@@ -309,11 +308,9 @@ class Recorder:
 
     def samples(self, step: int) -> bool:
         """Whether any sink would record a sampled series at `step`."""
-        length, cadences = self._epoch_length, self._outputs.cadences()
-        return step in self.options.window and (
-            (length is not None and (step + 1) % length == 0)
-            or any(cadence.when_sampled.next_multiple(step) == step for cadence in cadences)
-        )
+        length = self.options.steps_per_epoch
+        ends_epoch = length is not None and (step + 1) % length == 0
+        return step in self.options.window and (ends_epoch or self._outputs.samples(step))
 
     def begin_epoch(self, epoch: int) -> None:
         """Say which epoch the next updates belong to."""
@@ -412,6 +409,9 @@ class Recorder:
         if step:
             self._count_epochs_from(step)
         self._outputs.begin()
+        if self._verdicts.may_raise or (self._outputs.writes and self._verdicts.are_wanted):
+            take = self._monitor.history.pending.extend
+            self._updates.routes.append(Route(Cadence(), EVERY_STEP, [take], only_rates=True))
         exit.close_at_exit(self)
         if self._outputs.has_inline_sink:
             self._until_backpressure = self._backpressure_every = 1
@@ -422,15 +422,6 @@ class Recorder:
             own["optimizers"] = [adapter.stem for adapter in self._adapters]
         self._amend(**own, **self._planner.settings(), **self._planner.driving())
         self._monitor.start()
-
-    def _rules_for(self, tag: str, sampled: bool) -> list[Rule]:
-        rules = self._outputs.rules(sampled)
-        is_checked = self._verdicts.may_raise or (
-            self._outputs.writes and self._verdicts.are_wanted
-        )
-        if is_checked and is_rate(tag) and not sampled:
-            rules.append(Rule(Cadence(), EVERY_STEP, self._monitor.history.pending.append))
-        return rules
 
     def _apply_backpressure(self, series: int) -> None:
         self._until_backpressure = self._backpressure_every
@@ -451,11 +442,8 @@ class Recorder:
                 self._outputs.send_settings(settings | {"time": time.time()})
 
     def _mention_flood(self) -> None:
-        if self._outputs.flood_prone:
-            updates = self._count() - self._run.first_step
-            epochs = updates // self._epoch_length if self._epoch_length else self._epoch or 0
-            for _, rules in list(self._updates.series.values()):
-                self._outputs.mention_flood(rules, updates, epochs)
+        updates, length = self._count() - self._run.first_step, self.options.steps_per_epoch
+        self._outputs.mention_flood(updates, updates // length if length else self._epoch or 0)
 
     def _drain(self, sink: Sink) -> bool:
         self._end_epoch()

@@ -12,6 +12,8 @@ import pytest
 
 import lrlog
 from lrlog.delivery import channel as delivery
+from lrlog.delivery import workers
+from lrlog.delivery.updates import Route
 from lrlog.recording import recorder
 from support import pairs, python, run, script, steps, wait_until
 from support.trackers import tensorboard_pairs
@@ -397,3 +399,24 @@ def test_a_logger_without_updates_rests_and_the_next_one_wakes_it():
         assert sink.rounds < 12
         log.record(1, 0.2)
         wait_until(lambda: len(sink.points) == 2, seconds=3)
+
+
+def test_ctrl_c_while_the_rule_is_applied_loses_no_update(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    log = lrlog.Recorder(sink := lrlog.MemorySink(), checks=False)
+    with workers.applying, monkeypatch.context() as patch:  # so that no worker comes first
+        record(log, range(50))
+        patch.setattr(Route, "hand_on", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            log.end_epoch()
+    assert log.close()
+    assert steps(lrlog.read(sink)) == list(range(50))
+
+
+def test_points_arrive_in_the_order_of_their_updates_whatever_the_groups():
+    with lrlog.Recorder(sink := lrlog.MemorySink(), corners=True) as log:
+        for step in range(6):
+            log.record(step, {"a": 1 / (step // 3 + 1), "b": 1 / (step + 1)})
+    assert [point.step for point in sink.points] == [0, 0, 1, 2, 2, 3, 3, 4, 5, 5]
