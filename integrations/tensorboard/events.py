@@ -7,9 +7,11 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from lrlog.analysis.findings import messages_in
 from lrlog.common.packages import require
-from lrlog.integrations.tensorboard.records import frame
+from lrlog.integrations.tensorboard.records import as_bytes, frame
 from lrlog.points import Point, Settings
 
 SETTINGS_TAG = "lrlog/settings"
@@ -17,6 +19,7 @@ PREFIX = "lrlog/"  # of our tags, in a run where the user has taken them
 UNMARKED = "unmarked"  # in settings that were read
 _FINDING = "lrlog/finding/"
 _MARK = "lrlog"  # on our points in another's file, in a field that TensorBoard no longer reads
+_WALL_TIME, _STEP = b"\x09\x10"  # the keys of these fields of an event
 
 
 @functools.cache
@@ -28,11 +31,9 @@ def encode_points(
     points: Sequence[Point], latest: dict[str, float], unseen: float, is_marked: bool
 ) -> bytes:
     """Brings `latest`, each tag's latest step, up to date. `unseen` is for one that it lacks."""
-    event = event_class()()
-    scalar = event.summary.value.add(node_name=_MARK * is_marked)
     records: list[bytes] = []
-    serialize, purging, last_tag = event.SerializeToString, False, None
-    for step, tag, value, wall_time, _ in points:
+    purging, scalars = False, _scalars(points, is_marked) if points else []
+    for (step, tag, _, _, _), scalar in zip(points, scalars, strict=True):
         # TensorBoard's server drops a tag's stale points when its step goes back. The Python
         # readers do so only in a file of version 1, and only for a step below the last one
         # they saw. (SessionLog.START would drop the user's other series too.)
@@ -42,13 +43,37 @@ def encode_points(
         if purging:
             records.append(_record(step=step + 1, summary={}))
         latest[tag] = step
-        if tag is not last_tag:
-            scalar.tag = last_tag = tag
-        event.step, event.wall_time, scalar.simple_value = step, wall_time, value
-        records.append(serialize())
+        records.append(scalar)
     if purging:
         records.append(_version(2))
     return frame(records)
+
+
+def _scalars(points: Sequence[Point], is_marked: bool) -> list[bytes]:
+    """An event for each. protobuf would take three times as long, as it makes one at a time.
+
+    A message is its fields, one after another, and a varint may be longer than it has to be.
+    """
+    steps, tags, values, times, _ = zip(*points, strict=True)
+    numbers = np.array(steps, np.int64).view(np.uint64)
+    shifts = np.arange(0, int(numbers.max()).bit_length() + 1, 7, dtype=np.uint64)
+    heads = np.empty(len(points), f"u1, <f8, u1, ({len(shifts)},)u1")
+    heads["f0"], heads["f1"], heads["f2"] = _WALL_TIME, times, _STEP
+    heads["f3"] = numbers[:, None] >> shifts & 0x7F
+    heads["f3"][:, :-1] |= 0x80
+    with np.errstate(over="ignore"):
+        floats = np.array(values, "<f4")
+    around = {tag: _around_value(tag, is_marked) for tag in set(tags)}
+    parts = zip(as_bytes(heads), as_bytes(floats), map(around.__getitem__, tags), strict=True)
+    return [head + value.join(summary) for head, value, summary in parts]
+
+
+@functools.lru_cache(maxsize=10_000)
+def _around_value(tag: str, is_marked: bool) -> list[bytes]:
+    """An event's summary of one scalar: its bytes before the number, and those after."""
+    scalar = {"tag": tag, "node_name": _MARK * is_marked, "simple_value": 1.0}
+    summary: bytes = event_class()(summary={"value": [scalar]}).SerializeToString()
+    return summary.rsplit(np.array(1, "<f4").tobytes(), 1)
 
 
 def encode_start() -> bytes:

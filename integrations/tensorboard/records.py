@@ -7,18 +7,20 @@ of a point, and its readers import TensorFlow wherever that is installed.
 import functools
 import itertools
 import struct
-from collections.abc import Iterable, Iterator, Sequence
-from typing import IO
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
 
 import google_crc32c
+import numpy as np
 
 _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
 _HEADER_SIZE = _LENGTH.size + _CHECKSUM.size
 
 
 def frame(records: Sequence[bytes]) -> bytes:
-    headers, checksums = map(_header, map(len, records)), _checksums(records)
-    return b"".join(itertools.chain.from_iterable(zip(headers, records, checksums, strict=True)))
+    crcs = np.fromiter(map(google_crc32c.value, records), np.int64)
+    parts = map(_header, map(len, records)), records, as_bytes(_masked(crcs).astype("<u4"))
+    return b"".join(itertools.chain.from_iterable(zip(*parts, strict=True)))
 
 
 def unframe(file: IO[bytes]) -> Iterator[bytes]:
@@ -28,19 +30,25 @@ def unframe(file: IO[bytes]) -> Iterator[bytes]:
         if header != _header(length):
             return
         data = file.read(length)
-        if file.read(_CHECKSUM.size) != _checksums([data])[0]:
+        if file.read(_CHECKSUM.size) != _checksum(data):
             return
         yield data
+
+
+def as_bytes(array: Any) -> list[bytes]:
+    """Those of each item."""
+    return list(array.view(f"V{array.itemsize}").tolist())
 
 
 @functools.lru_cache(maxsize=1024)
 def _header(length: int) -> bytes:
     packed = _LENGTH.pack(length)
-    return packed + _checksums([packed])[0]
+    return packed + _checksum(packed)
 
 
-def _checksums(records: Iterable[bytes]) -> list[bytes]:
-    return [
-        _CHECKSUM.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
-        for crc in map(google_crc32c.value, records)
-    ]
+def _checksum(data: bytes) -> bytes:
+    return _CHECKSUM.pack(_masked(google_crc32c.value(data)))
+
+
+def _masked(crc: Any) -> Any:
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
