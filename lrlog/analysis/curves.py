@@ -83,7 +83,7 @@ def gather(point_batches: Iterable[list[Any]]) -> dict[str, Curve]:
     )
     for batch in filter(None, point_batches):
         tags = np.fromiter(map(numbers.__getitem__, map(itemgetter(1), batch)), int)
-        columns = [np.array(list(map(itemgetter(it), batch)), _COLUMNS[it]) for it in _COLUMNS]
+        columns = [np.fromiter(map(itemgetter(it), batch), _COLUMNS[it]) for it in _COLUMNS]
         order = np.argsort(tags, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(tags[order])) + 1):
             for buffer, column in zip(buffers[tags[rows[0]]], columns, strict=True):
