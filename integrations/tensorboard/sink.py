@@ -1,36 +1,29 @@
-import itertools
 import os
 import shlex
 import weakref
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from lrlog.common.credentials import redact
 from lrlog.common.messages import log
 from lrlog.common.packages import loaded
-from lrlog.common.tags import belongs_to
 from lrlog.integrations import FABRIC_LOGGERS
 from lrlog.integrations.tensorboard import events, writers
 from lrlog.integrations.tensorboard.folders import (
-    Folder,
     LocalFolder,
     before_threads_end,
     folder_at,
 )
-from lrlog.integrations.tensorboard.records import unframe
+from lrlog.integrations.tensorboard.reading import PLAN_SUFFIX, SCHEME, SUFFIX, TensorBoardRun
 from lrlog.integrations.tensorboard.stream import Stream
 from lrlog.points import Point, Settings
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Run, Sink, TrainerRuns
 from lrlog.sinks.files import local_path
 
-SUFFIX, PLAN_SUFFIX = ".lrlog", ".lrlog-plan"  # end the names of the files that lrlog writes
 
-_SCHEME = "tensorboard:"
-
-
-class TensorBoardSink(Sink):
+class TensorBoardSink(Sink, TensorBoardRun):
     """Writes scalars to an event file of its own. It also takes the arguments of `Sink`.
 
     Args:
@@ -54,8 +47,7 @@ class TensorBoardSink(Sink):
         corners: bool | None = None,
     ) -> None:
         super().__init__(update_freq=update_freq, on_change=on_change, corners=corners)
-        events.event_class()  # a missing package or driver raises here, not at the first write
-        self.log_dir = folder_at(log_dir).location
+        TensorBoardRun.__init__(self, log_dir)
 
     @property
     def is_local(self) -> bool:  # type: ignore[override]
@@ -96,61 +88,16 @@ class TensorBoardSink(Sink):
     def _new_stream(self, trainer: TrainerRuns) -> Stream:
         return Stream(folder_at(self.log_dir), SUFFIX)
 
-    def read(self, tags: Container[str] | None = None) -> Iterator[Point]:
-        folder = folder_at(self.log_dir)
-        for name in folder.files():
-            prefixes: set[str] = set()  # that lrlog wrote through the program's own writer
-            for item in events.decode(_records(folder, name)):
-                if not isinstance(item, tuple):
-                    prefixes.update([item["tag"]] * (events.UNMARKED in item))
-                    continue
-                point, is_ours = item
-                if is_ours and tags is None:
-                    point = point._replace(tag=point.tag.removeprefix(events.PREFIX))
-                is_ours = is_ours or name.endswith(SUFFIX)
-                if tags is None:
-                    if is_ours or any(belongs_to(prefix, point.tag) for prefix in prefixes):
-                        yield point
-                elif point.tag in tags:
-                    yield point
-
-    def read_settings(self) -> Iterator[Settings]:
-        return self._settings_within(None)
-
     def earlier_settings(self) -> Iterator[Settings]:
         """A run's first settings stand early in its file, and the user's files may be large."""
         return self._settings_within(1000)
-
-    def _settings_within(self, count: int | None) -> Iterator[Settings]:
-        folder, marker = folder_at(self.log_dir), events.SETTINGS_TAG.encode()
-        files = (itertools.islice(_records(folder, name), count) for name in folder.files())
-        records = (record for file in files for record in file if marker in record)
-        return (item for item in events.decode(records) if not isinstance(item, tuple))
-
-    def read_plan(self) -> Iterator[Point]:
-        return TensorBoardSink(f"{self.log_dir}/plan").read(_Everything())
-
-    def run_address(self) -> str:
-        return f"{_SCHEME}{self.log_dir}"
 
     def sync_command(self, journal: str) -> str:
         return f"lrlog sync {journal} --to {shlex.quote(self.run_address())}"
 
     @classmethod
-    def at(cls, address: str) -> list["TensorBoardSink"]:
-        folder = folder_at(address.removeprefix(_SCHEME))
-        if isinstance(folder.location, Path) and _is_event_file(folder.location):
-            return [cls(folder.location)]
-        # A plan is a run only where its own folder is named.
-        paths = (
-            path for path in folder.tree() if "/" not in path or not path.endswith(PLAN_SUFFIX)
-        )
-        runs = {path.rpartition("/")[0] for path in paths}
-        return [cls(f"{folder.location}/{run}") for run in sorted(runs)]
-
-    @classmethod
     def target(cls, address: str) -> "TensorBoardSink | None":
-        return cls(address.removeprefix(_SCHEME)) if address.startswith(_SCHEME) else None
+        return cls(address.removeprefix(SCHEME)) if address.startswith(SCHEME) else None
 
     @classmethod
     def active(cls, trainer: TrainerRuns) -> Iterator[Sink]:
@@ -162,9 +109,8 @@ class TensorBoardSink(Sink):
 
     @classmethod
     def held_types(cls) -> tuple[type, ...]:
-        return *loaded(writers.WRITERS, "SummaryWriter"), *loaded(
-            FABRIC_LOGGERS, "TensorBoardLogger"
-        )
+        own = loaded(writers.WRITERS, "SummaryWriter")
+        return *own, *loaded(FABRIC_LOGGERS, "TensorBoardLogger")
 
     @classmethod
     def through(cls, held: Any) -> Iterable[Sink]:
@@ -215,20 +161,3 @@ class _WriterSink(TensorBoardSink):
 
     def __repr__(self) -> str:
         return f"SummaryWriter({redact(str(self.log_dir))!r})"
-
-
-class _Everything(Container[str]):
-    def __contains__(self, tag: object) -> bool:
-        return True
-
-
-def _is_event_file(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return next(unframe(file), None) is not None
-
-
-def _records(folder: Folder, name: str) -> Iterator[bytes]:
-    with folder.open(name) as file:
-        yield from unframe(file)
