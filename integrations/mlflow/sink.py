@@ -3,27 +3,24 @@ import math
 import os
 import shlex
 import sys
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 from lrlog.analysis.findings import messages_in
 from lrlog.common import credentials
-from lrlog.common.packages import loaded, require
+from lrlog.common.packages import loaded
 from lrlog.common.tags import DEFAULT_TAG, digest
 from lrlog.integrations import LIGHTNING_LOGGERS, TRAINER_CALLBACKS
 from lrlog.integrations.mlflow import keys
+from lrlog.integrations.mlflow.reading import SCHEME, MLflowRun
 from lrlog.points import Point, Settings
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Refused, Run, Sink, TrainerRuns
 
-if TYPE_CHECKING:
-    from lrlog.integrations.mlflow.store import Store
-
-_SCHEME = "mlflow:"
 _DATABRICKS_SHARE = 500_000  # half of the metric steps that Databricks allows a run
 
 
-class MLflowSink(Sink):
+class MLflowSink(Sink, MLflowRun):
     """Logs metrics to an MLflow run. It also takes the arguments of `Sink`.
 
     Args:
@@ -50,11 +47,8 @@ class MLflowSink(Sink):
         corners: bool | None = None,
     ) -> None:
         super().__init__(update_freq=update_freq, on_change=on_change, corners=corners)
-        require("mlflow")
-        if run_id is not None and not isinstance(run_id, str):
-            raise TypeError(f"run_id must be text such as run.info.run_id, got {type(run_id)}")
-        self.run_id = self._given_run_id = run_id
-        self._given_uri = tracking_uri and str(tracking_uri)
+        MLflowRun.__init__(self, run_id, tracking_uri=tracking_uri)
+        self._given_run_id = run_id
         self._own_run_id: str | None = None
 
     def open(self) -> None:
@@ -97,13 +91,6 @@ class MLflowSink(Sink):
         self._earlier: list[Settings] = []
         self._is_running = False
         self._points = 0
-
-    def _new_store(self) -> "Store":
-        from lrlog.integrations.mlflow.store import Store
-
-        self._uri: str = self._given_uri or sys.modules["mlflow"].get_tracking_uri()
-        credentials.remember(self._uri)
-        return Store(self._uri)
 
     def _running(self) -> str:
         """The run's id. One of the sink's own is started, or taken up again."""
@@ -184,53 +171,16 @@ class MLflowSink(Sink):
             ends = (run.status for run in self._runs if run.status != "finished")
             self._store.set_status(self.run_id, next(ends, "finished").upper())
 
-    def read(self, tags: Container[str] | None = None) -> Iterator[Point]:
-        if run := self._fetch():
-            series = dict(keys.stored(keys.SERIES, run))
-            if tags is not None:
-                others = {key: key for key in run.data.metrics if key not in series.values()}
-                series = {key: tag for key, tag in (others | series).items() if tag in tags}
-            yield from self._histories(series)
-
-    def read_settings(self) -> Iterable[Settings]:
-        found = keys.stored(keys.SETTINGS, run) if (run := self._fetch()) else []
-        return sorted(found, key=lambda settings: settings["time"])
-
-    def read_plan(self) -> Iterable[Point]:
-        return self._histories(dict(keys.stored(keys.PLAN, run))) if (run := self._fetch()) else ()
-
-    def _fetch(self) -> Any:
-        if self.run_id is None:
-            return None
-        with self._new_store().client() as client:
-            return client.get_run(self.run_id)
-
-    def _histories(self, series: Mapping[str, str]) -> Iterator[Point]:
-        with self._new_store().client() as client:
-            for key in sorted(series):
-                history = client.get_metric_history(self.run_id, key)
-                for metric in sorted(history, key=lambda metric: (metric.timestamp, metric.step)):
-                    yield Point(
-                        metric.step, series[key], metric.value, metric.timestamp / 1e3, None
-                    )
-
-    def run_address(self) -> str | None:
-        return self.run_id and _SCHEME + self.run_id
-
     def sync_command(self, journal: str) -> str:
-        target = shlex.quote(self.run_address() or f"{_SCHEME}new")
+        target = shlex.quote(self.run_address() or f"{SCHEME}new")
         uri = shlex.quote(self._uri)
         if credentials.has_secret(self._uri):  # the shell says so, if the variable is not set
             uri = '"${MLFLOW_TRACKING_URI:?set it to the address with your login}"'
         return f"MLFLOW_TRACKING_URI={uri} lrlog sync {journal} --to {target}"
 
     @classmethod
-    def at(cls, address: str) -> list["MLflowSink"]:
-        return [cls(address.removeprefix(_SCHEME))] if address.startswith(_SCHEME) else []
-
-    @classmethod
     def target(cls, address: str) -> "MLflowSink | None":
-        if address == f"{_SCHEME}new":
+        if address == f"{SCHEME}new":
             return cls()
         for sink in cls.at(address):
             run = sink._fetch()
