@@ -4,6 +4,7 @@ import re
 
 from lrlog.common.tags import tracker_key
 
+SCHEME = "wandb:"  # of an address
 AXIS = "lrlog/step"
 PREFIX = "lrlog/"  # of our key, where the user has taken it
 CURVE = "lrlog/curve/"  # the charts that hold a shared run's whole curve

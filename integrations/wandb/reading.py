@@ -6,19 +6,60 @@ import math
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lrlog.common.packages import require
 from lrlog.integrations.wandb import layout, runs
 from lrlog.points import Point, Settings
+from lrlog.readers.base import Readable
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 HistoryRow = Mapping[str, Any]
 
 
-class History(NamedTuple):
-    """Of one stretch of a run. Each time that a run on disk is resumed, another begins."""
+class WandbRun(Readable):
+    """The program's `run`, or one that is stored."""
+
+    run: Any = None
+    _stored: Path | str | None = None  # a run's file, or its path on the server
+
+    def read(self, tags: Container[str] | None = None) -> Iterator[Point]:
+        return (point for segment in self._segments() for point in segment.points(tags))
+
+    def read_settings(self) -> Iterator[Settings]:
+        return (it for segment in self._segments() for it in settings_in(segment.summary))
+
+    def read_plan(self) -> Iterator[Point]:
+        return (point for segment in self._segments() for point in segment.plan())
+
+    def run_address(self) -> str | None:
+        stored = self._stored or (self.run and self.run.settings.sync_file)
+        return f"{layout.SCHEME}{stored}" if stored else None
+
+    @classmethod
+    def at(cls, address: str) -> Sequence["Self"]:
+        name = address.removeprefix(layout.SCHEME)
+        path = Path(name).expanduser()
+        is_online = name != address and name.count("/") == 2 and not path.exists()
+        if not (stored := name if is_online else _run_file(path)):
+            return []
+        found = cls()
+        found._stored = stored
+        return [found]
+
+    def _segments(self) -> Iterable["_Segment"]:
+        stored = self._stored or (self.run and Path(self.run.settings.sync_file).resolve())
+        if not stored:
+            return ()
+        return _on_disk(stored) if isinstance(stored, Path) else _online(stored)
+
+
+class _Segment(NamedTuple):
+    """Of a run's history. Each time that a run on disk is resumed, another begins."""
 
     rows: Iterable[HistoryRow]
     summary: HistoryRow
@@ -48,12 +89,10 @@ class History(NamedTuple):
             yield from (p for part in parts for p in part if tags is None or p.tag in tags)
 
     def plan(self) -> list[Point]:
-        last = [row for row in self.rows if any(key.startswith(layout.OVERVIEW) for key in row)][
-            -1:
-        ]
+        overviews = [row for row in self.rows if any(it.startswith(layout.OVERVIEW) for it in row)]
         return [
             point._replace(tag=point.tag.removeprefix(layout.PLAN))
-            for row in last
+            for row in overviews[-1:]
             for part in self._charted(row, layout.OVERVIEW)
             for point in part
             if point.tag.startswith(layout.PLAN)
@@ -80,7 +119,7 @@ def _entries(summary: HistoryRow, prefix: str) -> Iterator[tuple[str, Any]]:
     return ((key.removeprefix(prefix), it) for key, it in summary.items() if key.startswith(prefix))
 
 
-def run_file(path: Path) -> Path | None:
+def _run_file(path: Path) -> Path | None:
     """Of a run's `.wandb` file or its folder; of the `wandb` folder or its parent, the latest."""
     patterns = "*.wandb", "*run-*/*.wandb", "wandb/*run-*/*.wandb"
     found = [file for it in patterns for file in path.glob(it)] if path.is_dir() else [path]
@@ -88,7 +127,7 @@ def run_file(path: Path) -> Path | None:
     return max(files, key=_started).resolve() if files else None
 
 
-def on_disk(path: Path) -> Iterator[History]:
+def _on_disk(path: Path) -> Iterator[_Segment]:
     runs.need_version((0, 31), "reading a run's local files")
     # Each time that a run is resumed it gets a new folder, with a file of the same name.
     for file in sorted({path, *path.parent.parent.glob(f"*run-*/{path.name}")}, key=_started):
@@ -100,10 +139,10 @@ def on_disk(path: Path) -> Iterator[History]:
             elif record["type"] == "metric" and (axis := record["metric"].get("step_metric")):
                 axes[record["metric"].get("name") or record["metric"]["glob_name"]] = axis
         rows = (r["history"].get("item", {}) for r in _records(file) if r["type"] == "history")
-        yield History(rows, summary, axes, (file.parent / "files").joinpath)
+        yield _Segment(rows, summary, axes, (file.parent / "files").joinpath)
 
 
-def online(run_path: str) -> Iterator[History]:
+def _online(run_path: str) -> Iterator[_Segment]:
     """The run `entity/project/id` on W&B's server."""
     run = require("wandb").Api().run(run_path)
     with tempfile.TemporaryDirectory() as folder:
@@ -112,7 +151,7 @@ def online(run_path: str) -> Iterator[History]:
             run.file(name).download(folder, replace=True).close()
             return Path(folder, name)
 
-        yield History(run.scan_history(), dict(run.summary_metrics), _axes(run), download)
+        yield _Segment(run.scan_history(), dict(run.summary_metrics), _axes(run), download)
 
 
 def _axes(run: Any) -> dict[str, str]:

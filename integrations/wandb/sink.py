@@ -3,8 +3,7 @@ import inspect
 import shlex
 import sys
 import weakref
-from collections.abc import Container, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lrlog.common.arguments import flag
@@ -13,18 +12,18 @@ from lrlog.common.packages import loaded, require
 from lrlog.integrations import LIGHTNING_LOGGERS
 from lrlog.integrations.tensorboard.sink import TensorBoardSink
 from lrlog.integrations.wandb import reading, runs
+from lrlog.integrations.wandb.layout import SCHEME
 from lrlog.integrations.wandb.rows import OwnRows, SharedRows
 from lrlog.points import Point, Settings
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Refused, Run, Sink, TrainerRuns
 
-_SCHEME = "wandb:"
 _EXIT_CODES = {"finished": 0, "failed": 1, "killed": 255}
 
 _started: "weakref.WeakSet[Any]" = weakref.WeakSet()  # the runs that some sink started
 
 
-class WandbSink(Sink):
+class WandbSink(Sink, reading.WandbRun):
     """Logs to a W&B run. It also takes the arguments of `Sink`.
 
     Args:
@@ -38,10 +37,8 @@ class WandbSink(Sink):
     is_charted = finishes_alone = True
     batch_size = 500
     transient = ("run", "_rows", "_runs", "interval")
-    run: Any = None
     _rows: OwnRows | None = None
     _own_id: str | None = None  # of the last run that it started
-    _stored: Path | str | None = None  # a run's file, or its path on the server
 
     def __init__(
         self,
@@ -174,50 +171,16 @@ class WandbSink(Sink):
             if self._starts and self.run is not None:
                 self.run.finish(max((_EXIT_CODES[run.status] for run in self._runs), default=0))
 
-    def read(self, tags: Container[str] | None = None) -> Iterator[Point]:
-        return (point for history in self._histories() for point in history.points(tags))
-
-    def read_settings(self) -> Iterator[Settings]:
-        return (
-            settings
-            for history in self._histories()
-            for settings in reading.settings_in(history.summary)
-        )
-
     def earlier_settings(self) -> Iterable[Settings]:
         return reading.settings_in(dict(self.run.summary)) if self.run else ()
 
-    def read_plan(self) -> Iterator[Point]:
-        return (point for history in self._histories() for point in history.plan())
-
-    def _histories(self) -> Iterable[reading.History]:
-        stored = self._stored or (self.run and Path(self.run.settings.sync_file).resolve())
-        if not stored:
-            return ()
-        return reading.on_disk(stored) if isinstance(stored, Path) else reading.online(stored)
-
-    def run_address(self) -> str | None:
-        stored = self._stored or (self.run and self.run.settings.sync_file)
-        return f"{_SCHEME}{stored}" if stored else None
-
     def sync_command(self, journal: str) -> str:
         project = self.run.project if self.run else self._init.get("project")
-        return f"lrlog sync {journal} --to {shlex.quote(_SCHEME + (project or 'uncategorized'))}"
-
-    @classmethod
-    def at(cls, address: str) -> list["WandbSink"]:
-        name = address.removeprefix(_SCHEME)
-        path = Path(name).expanduser()
-        is_online = name != address and name.count("/") == 2 and not path.exists()
-        if not (stored := name if is_online else reading.run_file(path)):
-            return []
-        sink = cls()
-        sink._stored = stored
-        return [sink]
+        return f"lrlog sync {journal} --to {shlex.quote(SCHEME + (project or 'uncategorized'))}"
 
     @classmethod
     def target(cls, address: str) -> "WandbSink | None":
-        project = address.removeprefix(_SCHEME)
+        project = address.removeprefix(SCHEME)
         return cls(own_rows=True, project=project) if project != address else None
 
     @classmethod
@@ -232,7 +195,7 @@ class WandbSink(Sink):
     @classmethod
     def through(cls, held: Any) -> Iterable[Sink]:
         if isinstance(held, loaded("wandb.apis.public", "Run")):
-            return cls.at(_SCHEME + "/".join(held.path))
+            return cls.at(SCHEME + "/".join(held.path))
         return [cls(getattr(held, "experiment", held))]
 
     @classmethod
