@@ -15,17 +15,18 @@ from lrlog.analysis.runs import RunLog, in_step_order, points_of
 from lrlog.cli import sources
 from lrlog.common.credentials import redact
 from lrlog.points import Point, Settings
+from lrlog.readers.finding import form_of
+from lrlog.readers.journal import JournalFile
 from lrlog.sinks import trackers
 from lrlog.sinks.base import Refused, Sink
-from lrlog.sinks.journal import JournalSink
 
 _SAME_MOMENT = 0.0006  # seconds; MLflow rounds times to the millisecond
 
 
 def sync(journal: Path, target: str) -> None:
-    if not JournalSink.at(str(journal)):
+    if form_of(journal) is not JournalFile:
         raise ValueError(f"{journal}, line 1: not a journal")
-    if not (run := JournalSink(journal).read_run(None, True, sources.with_progress)).curves:
+    if not (run := JournalFile(journal).read_run(None, True, sources.with_progress)).curves:
         raise ValueError(f"{journal} holds no points")
     try:
         sink = trackers.target(target)

@@ -1,8 +1,7 @@
 """What a reader is."""
 
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from lrlog.analysis.curves import batches, gather
 from lrlog.analysis.runs import RunLog
@@ -12,7 +11,6 @@ from lrlog.points import Point, Settings
 Tags = Container[str] | None
 Progress = Callable[[Iterable[Any]], Iterable[Any]]  # passes batches on, and shows how many
 
-PIPED = "standard input"  # the name of the file that holds it
 
 _MAX_NOTED = 20_000
 
@@ -61,18 +59,3 @@ class Readable:
     def at(cls, address: str) -> Sequence["Readable"]:
         """The runs of this kind that `address` names: none, one, or all those in a folder."""
         return ()
-
-
-class LogFile(Readable):
-    """A format of file. Any subclass in a module of this package is a reader of `lrlog.read`."""
-
-    order: ClassVar[int]  # of several kinds of run in one folder, the lowest is read
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def run_address(self) -> str:
-        return str(self.path)
-
-    def __repr__(self) -> str:
-        return PIPED if self.path.name == PIPED else str(self.path)

@@ -1,6 +1,7 @@
 """From a source to the reader that understands it, and to its runs."""
 
 import atexit
+import contextlib
 import functools
 import importlib
 import itertools
@@ -9,6 +10,7 @@ import pkgutil
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +23,8 @@ from lrlog.analysis.runs import RunLog
 from lrlog.common.credentials import redact
 from lrlog.common.messages import log
 from lrlog.points import Point
-from lrlog.readers.base import PIPED, LogFile, Progress, Readable, Search, Tags
+from lrlog.readers.base import Progress, Readable, Search, Tags
+from lrlog.readers.log_file import PIPED, LogFile, head_of
 from lrlog.readers.text_file import MAX_FILE_BYTES
 from lrlog.sinks import trackers
 from lrlog.sinks.base import Refused
@@ -31,6 +34,7 @@ from lrlog.sinks.memory import MemorySink
 Names = str | Collection[str] | None
 
 _IN_EPOCHS = ("epoch_learning_rate", "epoch_lr", "epoch/learning_rate")  # Keras's
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".log", ".txt", ".out")  # looked at in a folder
 _LISTED = 20  # names in an error
 
 
@@ -81,13 +85,27 @@ def find_one(
 
 
 @functools.cache
-def _log_files() -> list[type[Readable]]:
+def _forms() -> list[type[LogFile]]:
     for module in pkgutil.iter_modules(readers.__path__):
         importlib.import_module(f"{readers.__name__}.{module.name}")
     classes = [LogFile]
     for cls in classes:
         classes += [it for it in cls.__subclasses__() if it.__module__.startswith(readers.__name__)]
-    return [*sorted(classes[1:], key=lambda cls: cls.order)]
+    return sorted(classes, key=lambda cls: cls.order)
+
+
+def form_of(file: Path) -> type[LogFile] | None:
+    head = head_of(file)
+    return next((form for form in _forms() if form.is_form_of(head)), None)
+
+
+def _logs_in(folder: Path) -> list[Sequence[Readable]]:
+    """For each form of file, its runs."""
+    files = defaultdict(list)
+    for file in sorted(it for it in folder.rglob("*") if it.suffix.lower() in _SUFFIXES):
+        with contextlib.suppress(OSError):
+            files[file.is_file() and form_of(file)].append(file)
+    return [form.runs_among(files[form]) for form in _forms()]
 
 
 def _runs_at(source: Any) -> list[Sequence[Readable]]:
@@ -101,17 +119,17 @@ def _runs_at(source: Any) -> list[Sequence[Readable]]:
         if held := list(trackers.through(source)):
             return [held]
         raise TypeError(f"source must be a path, 'mlflow:<run id>' or a W&B run, got {source!r}")
-    address, kinds = os.fspath(source), []
+    address = os.fspath(source)
     if address == "-" or ((path := local_path(address)) and path.is_fifo()):
         address = _spooled(address)
-    path = local_path(address)
-    for cls in (*trackers.table(), *_log_files()):
-        if runs := cls.at(address):
-            kinds.append(runs)
-            if not (path and path.is_dir()):  # only a folder can hold runs of several kinds
-                break
-    if kinds:
-        return kinds
+    path, tracked = local_path(address), filter(None, (it.at(address) for it in trackers.table()))
+    if path and path.is_dir():  # only a folder can hold runs of several kinds
+        if kinds := [*tracked, *filter(None, _logs_in(path))]:
+            return kinds
+    elif runs := next(tracked, None):
+        return [runs]
+    elif path and path.is_file() and (form := form_of(path)):
+        return [[form(path)]]
     if path is None or path.exists():
         raise ValueError(f"{redact(address)} holds no run: no journal, tracker's or trainer's log")
     raise FileNotFoundError(f"no such journal or folder: {address}")

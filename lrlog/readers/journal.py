@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,10 +10,9 @@ import msgspec
 from lrlog.analysis.curves import batches, gather
 from lrlog.analysis.runs import RunLog
 from lrlog.common.arguments import numeric
-from lrlog.common.messages import log
 from lrlog.points import Point, Settings
-from lrlog.readers.base import LogFile, Progress, Tags
-from lrlog.sinks.files import local_path
+from lrlog.readers.base import Progress, Tags
+from lrlog.readers.log_file import LogFile, open_text
 
 MAX_LINE_BYTES = 1 << 20
 
@@ -38,6 +36,12 @@ class JournalFile(LogFile):
     """A damaged line costs that line only."""
 
     order = 0
+
+    @classmethod
+    def is_form_of(cls, head: str) -> bool:
+        first, ending, _ = head.lstrip().partition("\n")
+        is_torn = may_begin_a_line(first) and not (ending or first.endswith("}"))
+        return is_torn or bool(parse(first))
 
     def read_run(self, tags: Tags, with_plan: bool = False, progress: Progress = iter) -> RunLog:
         special: list[Line] = []
@@ -63,14 +67,14 @@ class JournalFile(LogFile):
         return _plan(self._lines_with('"plan"'))
 
     def _lines_with(self, field: str) -> Iterator[Line]:
-        with self.path.open(encoding="utf-8-sig", errors="replace") as file:
+        with open_text(self.path) as file:
             lines = iter(lambda: file.readline(MAX_LINE_BYTES), "")
             yield from filter(None, (parse(line) for line in lines if field in line))
 
     def _chunks(self) -> Iterator[list[Line]]:
         damaged: list[int] = []
         first = 1
-        with self.path.open(encoding="utf-8-sig", errors="replace") as file:
+        with open_text(self.path) as file:
             while text := file.read(MAX_LINE_BYTES // 2) + file.readline(MAX_LINE_BYTES):
                 try:
                     yield _decode_lines(text)
@@ -81,17 +85,7 @@ class JournalFile(LogFile):
                     damaged += [number for number, line in lines.items() if line is None]
                     yield list(filter(None, lines.values()))
                 first += text.count("\n")
-        if damaged:
-            message = "%s: skipped %d damaged line(s), first line %d"
-            log.warning(message, self.path, len(damaged), damaged[0])
-
-    @classmethod
-    def at(cls, address: str) -> list["JournalFile"]:
-        """A file is a journal if it begins like one. In a folder, they are the `.jsonl` files."""
-        if (path := local_path(address)) is None:
-            return []
-        files = sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]
-        return [cls(file) for file in files if file.is_file() and _begins_like_one(file)]
+        self._warn_of_damage(damaged)
 
 
 def parse(text: str) -> Line | None:
@@ -104,12 +98,6 @@ def parse(text: str) -> Line | None:
 
 def may_begin_a_line(text: str) -> bool:
     return _LINE_START.startswith(text[: len(_LINE_START)])
-
-
-def _begins_like_one(path: Path) -> bool:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        first, ending, _ = file.read(MAX_LINE_BYTES).lstrip().partition("\n")
-    return bool(parse(first)) or (may_begin_a_line(first) and not (ending or first.endswith("}")))
 
 
 def _settings(lines: Iterable[Line]) -> Iterator[Settings]:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from lrlog.common.messages import log
+from lrlog.readers.log_file import head_of, open_text
 from lrlog.readers.rows import NumberedRow
 from lrlog.readers.table import exported_names
-from lrlog.readers.text_file import TextFile, head_of, open_text
+from lrlog.readers.text_file import TextFile
 
 MAX_DOCUMENT_BYTES = 100_000_000
 
@@ -51,9 +51,7 @@ class JsonRows(TextFile):
                 yield number, json.loads(line)
             except (ValueError, RecursionError):
                 damaged += [number] if line.strip() else []
-        if damaged:
-            message = "%r: skipped %d damaged line(s), first line %d"
-            log.warning(message, self, len(damaged), damaged[0])
+        self._warn_of_damage(damaged)
 
     def _listed(self) -> list[Any]:
         """The document, or its longest list of rows, or its lists taken as columns."""

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from lrlog.common.messages import log
 from lrlog.common.tags import DEFAULT_TAG, has_rate_word, names_a_rate
+from lrlog.readers.log_file import head_of
 from lrlog.readers.names import is_place
 from lrlog.readers.rows import NumberedRow
-from lrlog.readers.text_file import TextFile, head_of
+from lrlog.readers.text_file import TextFile
 
 _DELIMITERS = ",;\t| "
 _MAX_TITLE = 30  # lines above the header

@@ -1,7 +1,7 @@
 """The Hugging Face Trainer's state: JSON whose rows count from 1, in every checkpoint."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from lrlog.readers.base import Progress, Tags
 from lrlog.readers.json_rows import JsonRows
 from lrlog.readers.rows import NumberedRow
 from lrlog.readers.text_file import TextFile
-from lrlog.sinks.files import local_path
 
 
 class TrainerState(JsonRows):
@@ -47,14 +46,12 @@ class TrainerState(JsonRows):
         return run
 
     @classmethod
-    def at(cls, address: str) -> list[TextFile]:
+    def runs_among(cls, files: Sequence[Path]) -> list[TextFile]:
         """Each checkpoint holds the whole history so far, so of one run's, the last is taken."""
-        if (path := local_path(address)) is None or not path.is_dir():
-            return super().at(address)
         runs: dict[Path, tuple[float, Path]] = {}
-        for file in path.rglob("trainer_state.json"):
+        for file in files:
             numbered = re.fullmatch(r"checkpoint-(\d+)", file.parent.name)
-            run = file.parents[1] if numbered else file.parent
+            run = file.parents[1] / file.name if numbered else file
             found = float(numbered[1] if numbered else "inf"), file
             runs[run] = max(found, runs.get(run, found))
         return [cls(file) for _, (_, file) in sorted(runs.items())]

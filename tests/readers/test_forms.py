@@ -204,6 +204,7 @@ def test_a_file_that_cannot_be_read_says_why(content, cause):
 
 def test_a_file_past_the_limit_is_refused_unread():
     with Path("huge").open("wb") as huge:
+        huge.write(b"step,lr\n" + b"1,0.1\n" * 100_000)
         huge.truncate(text_file.MAX_FILE_BYTES + 1)
     with pytest.raises(ValueError, match="larger than the limit"):
         lrlog.read("huge")

@@ -164,3 +164,10 @@ def test_a_url_of_a_file_leads_where_it_says(scheme):
 
     assert local_path(f"{scheme}:///x/a b#1/run%3F") == Path("/x/a b#1/run?")
     assert local_path(f"{scheme}:///C:/runs") == Path("C:/runs").absolute()
+
+
+def test_a_journal_that_a_shell_saved_as_utf_16_is_read_the_same():
+    with lrlog.Recorder([], journal="run.jsonl") as log:
+        log.record(0, {"é": 0.1})
+    Path("copy.txt").write_text(Path("run.jsonl").read_text("utf-8"), "utf-16")
+    assert lrlog.read("copy.txt") == lrlog.read("run.jsonl") != []
