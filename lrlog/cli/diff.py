@@ -17,7 +17,6 @@ from lrlog.cli import sources
 from lrlog.common.messages import printable
 from lrlog.common.tags import DEFAULT_TAG
 from lrlog.readers.finding import find_one, with_points
-from lrlog.recipes import files
 from lrlog.recipes.recipe import Recipe
 from lrlog.schedules.base import Schedule
 
@@ -41,7 +40,7 @@ def diff(
     if len(tags) > 2:
         raise ValueError("give --tag once for both, or twice: for A and for B")
     given, names = _Given(steps_per_epoch, total_steps, initial_lr), (a, b)
-    schedules = {side: files.load(n) for side, n in enumerate(names) if sources.is_schedule(n)}
+    schedules = {side: it for side, it in enumerate(map(sources.schedule_in, names)) if it}
     runs = _runs({side: name for side, name in enumerate(names) if side not in schedules}, tags)
     if not runs:
         raise ValueError("both are schedules; one of the two must be a run")

@@ -1,6 +1,5 @@
 """What the commands read: schedule files and runs."""
 
-import contextlib
 import itertools
 import sys
 from collections.abc import Collection, Iterable, Iterator
@@ -22,19 +21,18 @@ _Item = TypeVar("_Item")
 _QUICK = 50  # batches that need no progress bar
 
 
-def is_schedule(source: str) -> bool:
-    """A log may be named .json too."""
+def schedule_in(source: str) -> Schedule | Recipe | None:
+    """None where it names a run. A log may be named .json too."""
     path = Path(source)
     if path.suffix.lower() not in (".yaml", ".yml", ".md", ".markdown", ".json") or path.is_dir():
-        return False
-    if path.suffix.lower() != ".json":
-        return True
-    with contextlib.suppress(ValueError):
-        files.load(path)
-        return True
-    with contextlib.suppress(ValueError):
-        return not next(finding.find(source)).curves
-    return True
+        return None
+    try:
+        return files.load(path)
+    except ValueError:
+        form = path.suffix.lower() == ".json" and finding.form_of(path)
+        if form and form.runs_among([path]):
+            return None
+        raise
 
 
 def schedule_of(
