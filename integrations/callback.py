@@ -124,8 +124,8 @@ class LoggingCallback:
         try:
             adapters, total_steps = make_adapters(options)
         except Exception as error:
-            is_excused = isinstance(error, CannotFollow) and options.schedule is None
-            if not (is_excused or options.only_watches):
+            may_go_on = isinstance(error, CannotFollow) and options.schedule is None
+            if not (may_go_on or options.only_watches):
                 raise
             log.warning("the learning rate is not logged, and training goes on: %s", error)
             return None

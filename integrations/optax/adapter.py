@@ -8,7 +8,7 @@ from typing import Any
 from lrlog.integrations.optax.states import Place
 from lrlog.recording.adapter import Adapter
 
-Seen = tuple[int, float | None, float]  # the count, the latest update's rate, and its scale
+Reading = tuple[int, float | None, float]  # the count, the latest update's rate, and its scale
 
 _PACE = 0.05  # seconds between readings; many copies together cost far less than one by one
 _LAST_ONLY = (
@@ -30,7 +30,7 @@ class StateAdapter(Adapter):
         self.stem, self._place, self._rate = prefix, place, rate
         self._pending: deque[dict[int, Any]] = deque()
         self._due = 0.0
-        self._first: Seen | None = None  # while it is not known how many updates led up to it
+        self._first: Reading | None = None  # while it is not known how many updates led up to it
         self._has_seen = False
         self._scale = 1.0
 
@@ -58,7 +58,7 @@ class StateAdapter(Adapter):
         """An epoch or the run ends after a single call, which is taken to have begun at 0."""
         self._report_first(self.count)
 
-    def _see(self, seen: Seen) -> None:
+    def _see(self, seen: Reading) -> None:
         count = seen[0]
         if not self._has_seen:
             # A resume and a first `scan` look alike, until the second call shows a call's length.
@@ -85,7 +85,7 @@ class StateAdapter(Adapter):
             start = first[0] - updates if first[0] >= 2 * updates else 0
             self._report(range(start, first[0]), first)
 
-    def _report(self, steps: Sequence[int], seen: Seen) -> None:
+    def _report(self, steps: Sequence[int], seen: Reading) -> None:
         for step in steps:
             if (value := self._value(step, seen)) is not None:
                 self.recorder.report(step, self.stem, value)
@@ -94,7 +94,7 @@ class StateAdapter(Adapter):
                 self.recorder.leave_out(self.stem, _SCALED if is_scaled else _LAST_ONLY)
         self._scale = seen[2]
 
-    def _value(self, step: int, seen: Seen) -> float | None:
+    def _value(self, step: int, seen: Reading) -> float | None:
         count, rate, scale = seen
         is_latest = step == count - 1
         if rate is None or not (is_latest or self._place.is_constant):

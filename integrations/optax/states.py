@@ -12,7 +12,7 @@ from lrlog.common.messages import CannotFollow
 _INJECTED = optax.InjectHyperparamsState, optax.InjectStatefulHyperparamsState
 _RATE = "learning_rate"
 
-Path = tuple[Any, ...]
+KeyPath = tuple[Any, ...]
 
 
 @dataclass
@@ -30,7 +30,7 @@ def places_in(state: Any, knows_rate: bool) -> list[Place]:
     """`knows_rate` says that the rate need not be in the state."""
     paths = [path for path, _ in tree_util.tree_flatten_with_path(state)[0]]
 
-    def leaf(path: Path, *names: str) -> int:
+    def leaf(path: KeyPath, *names: str) -> int:
         start = tree_util.keystr(path) + "".join(names)
         return next(i for i, own in enumerate(paths) if tree_util.keystr(own).startswith(start))
 
@@ -74,12 +74,12 @@ def places_in(state: Any, knows_rate: bool) -> list[Place]:
     )
 
 
-def _nodes(tree: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[Path, Any]]:
+def _nodes(tree: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[KeyPath, Any]]:
     found = tree_util.tree_flatten_with_path(tree, is_leaf=is_wanted)[0]
     return ((path, node) for path, node in found if is_wanted(node))
 
 
-def _keys(path: Path) -> list[str]:
+def _keys(path: KeyPath) -> list[str]:
     """They tell the parts of a `multi_transform` apart."""
     return [str(key.key) for key in path if isinstance(key, tree_util.DictKey)]
 

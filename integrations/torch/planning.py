@@ -66,7 +66,7 @@ class Copies:
             return (now // one.every - then // one.every) * (one.times or 0)
 
         steps: Sequence[int] = range(first, end)
-        if can_leap := self._can_leap():
+        if by_formula := self._has_exact_formula():
             # Each of the first few moves matters, and where it is by epoch, both sides of each.
             hold = round(1 / (paces[0] or 1))
             edges = [*seen, *range(first - first % hold, end, hold)[:100]] if hold else seen
@@ -78,11 +78,11 @@ class Copies:
         count, done = getattr(self._schedulers[0], "last_epoch", 0), [0] * len(paces)
         for step in steps:
             for index, (one, own) in enumerate(zip(self._stepped, self._schedulers, strict=True)):
-                for number in range(done[index], taken(one, step)) if not can_leap else ():
+                for number in range(done[index], taken(one, step)) if not by_formula else ():
                     _step(own, quietly=not number)
                 done[index] = taken(one, step)
             rates = [group["lr"] for group in self._optimizer.param_groups]
-            if can_leap and done[0]:
+            if by_formula and done[0]:
                 rates = rates_at(self._schedulers[0], count + done[0])
             if not math.isclose(seen.get(step, rates[0]), rates[0], rel_tol=1e-4, abs_tol=1e-12):
                 raise Unknown("something besides the scheduler sets the rate")
@@ -105,7 +105,7 @@ class Copies:
                 return True
         return False
 
-    def _can_leap(self) -> bool:
+    def _has_exact_formula(self) -> bool:
         """A formula holds only while nothing else has changed the rate."""
         own, rate = self.own_rate(), self._optimizer.param_groups[0]["lr"]
         is_by_count = type(self._schedulers[0]) in _BY_COUNT

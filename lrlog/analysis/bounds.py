@@ -48,7 +48,7 @@ class LoggedCurve:
         return Bounds(is_exact | is_inside, value, value - error, value + error)
 
     def telling_steps(self, first: int, last: int) -> Iterator[Array]:
-        """In chunks: its points, and the two ends of the stretch between each pair."""
+        """In chunks: its points, and the two ends of the segment between each pair."""
         for start in range(0, len(self.steps), _CHUNK):
             own = self.steps[start : start + _CHUNK]
             steps = np.sort(np.concatenate([own - 1, own, own + 1]), kind="stable")

@@ -110,7 +110,7 @@ def _is_float32(values: Array) -> Array:
 
 
 def _changes(curve: Comparable) -> tuple[Array, Array]:
-    """Within its first stretch: the steps at which it has a new value, and those values."""
+    """Within its first chunk: the steps at which it has a new value, and those values."""
     steps = next(curve.telling_steps(curve.first, min(curve.end, curve.first + 10**6)))
     bounds = curve.at(steps)
     steps, values = steps[bounds.known], bounds.value[bounds.known]

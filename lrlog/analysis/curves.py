@@ -104,21 +104,21 @@ def surviving(written: Curve) -> Curve:
 
 
 def downsample(curve: Curve, limit: int) -> Curve:
-    """At most `limit` points: the first, and the lowest, highest and last of each stretch.
+    """At most `limit` points: the first, and the lowest, highest and last of each segment.
 
     So no spike is lost, and a lone drop keeps both its corners.
     """
     if len(curve) <= limit:
         return curve
-    rows = _extremes(curve, 9 * limit // 20)  # where it only rises or falls, a stretch gives two
+    rows = _extremes(curve, 9 * limit // 20)  # where it only rises or falls, a segment gives two
     if len(rows) > limit:
         rows = _extremes(curve, limit // 3 - 1)
     is_broken = np.logical_or.reduceat(curve.gaps == UNKNOWN, np.append(0, rows[:-1] + 1))
     return replace(curve[rows], gaps=np.where(is_broken, UNKNOWN, curve.gaps[rows]))
 
 
-def _extremes(curve: Curve, stretches: int) -> Array:
-    edges = np.linspace(curve.steps[0], curve.steps[-1], max(stretches, 1), endpoint=False)
+def _extremes(curve: Curve, segments: int) -> Array:
+    edges = np.linspace(curve.steps[0], curve.steps[-1], max(segments, 1), endpoint=False)
     kept, starts = {0}, np.unique([0, *np.searchsorted(curve.steps, edges[1:])]).tolist()
     for start, end in itertools.pairwise([*starts, len(curve)]):
         values = curve.values[start:end]

@@ -33,11 +33,11 @@ class Explanation:
     schedule: Schedule | None
     error: float | None
     tag: str = ""
-    course: str = ""  # what the rate does, as a sentence without its subject
+    summary: str = ""  # what the rate does, as a sentence without its subject
     evidence: str = ""
 
     def __str__(self) -> str:
-        return f"{self.tag} {self.course}.\n{self.evidence}"
+        return f"{self.tag} {self.summary}.\n{self.evidence}"
 
 
 def explain_run(run: RunLog) -> dict[str, Explanation]:
@@ -64,18 +64,18 @@ def explain_curve(logged: Curve, unit: str) -> Explanation:
             within = f"within {_percent(error)} of the peak at all {len(logged):,} points"
             return replace(found, error=error, evidence=f"{ending} The fit is {within}.")
     values, top = logged.values, np.nan_to_num(logged.values, nan=-math.inf).argmax()
-    course = (
+    summary = (
         f"begins at {values[0]:.6g}, is highest at {unit} {logged.steps[top]:,} with "
         f"{values[top]:.6g}, and ends at {values[-1]:.6g}"
     )
     evidence = f"{ending} lrlog cannot tell the schedule from its {_count(len(logged), 'point')}."
-    return Explanation(None, None, None, course=course, evidence=evidence)
+    return Explanation(None, None, None, summary=summary, evidence=evidence)
 
 
 def _explained(curve: Curve, unit: str) -> Explanation | None:
     x, y, rounding = curve.steps, curve.values, float(curve.rounding.max())
     if not np.ptp(y):
-        return Explanation("constant", schedules.Constant(y[0]), 0, course=f"stays at {y[0]:.6g}")
+        return Explanation("constant", schedules.Constant(y[0]), 0, summary=f"stays at {y[0]:.6g}")
     stairs = _stairs(curve, unit)
     levels = y[y.argmax() :][curve[y.argmax() :].changes()]
     if stairs and (len(levels) <= _FEW_LEVELS or (levels[1:] < 0.75 * levels[:-1]).all()):
@@ -84,12 +84,12 @@ def _explained(curve: Curve, unit: str) -> Explanation | None:
     if held or not (found := fit(x, y, rounding)):
         return held or stairs or _between_steps(curve, unit)
     if found.shape is CONSTANT and found.numbers["warmup"] >= x[-1] - 1 and y[-1] > y[-2]:
-        course = f"warms up from {y[0]:.6g}, and is still rising at {y[-1]:.6g}"
-        return Explanation("warmup", found.schedule(), None, course=course)
+        summary = f"warms up from {y[0]:.6g}, and is still rising at {y[-1]:.6g}"
+        return Explanation("warmup", found.schedule(), None, summary=summary)
     name, n = found.shape.name, found.numbers
     if name == "linear" and n.get("start", 0) > n["peak"] / 200 and n["warmup"] > 0.15 * n["total"]:
         name = "one-cycle"  # of straight lines
-    return Explanation(name, found.schedule(), None, course=_words(found, unit))
+    return Explanation(name, found.schedule(), None, summary=_words(found, unit))
 
 
 def _stairs(curve: Curve, unit: str) -> Explanation | None:
@@ -111,9 +111,9 @@ def _stairs(curve: Curve, unit: str) -> Explanation | None:
     if len(listed) > _LISTED_DROPS:
         listed[_LISTED_DROPS - 1 : -1] = [f"{len(listed) - _LISTED_DROPS} more values"]
     verb = "drops" if (np.diff(values) < 0).all() else "steps"
-    course = f"{_beginning(first, unit)}, then {verb} to {', to '.join(listed)}"
+    summary = f"{_beginning(first, unit)}, then {verb} to {', to '.join(listed)}"
     schedule = first.schedule(schedules.Piecewise(boundaries, values))
-    return Explanation("step", schedule, None, course=course)
+    return Explanation("step", schedule, None, summary=summary)
 
 
 def _held(curve: Curve, unit: str) -> Explanation | None:
@@ -134,8 +134,8 @@ def _held(curve: Curve, unit: str) -> Explanation | None:
     if not (found := fit(numbers, curve.values[changes], float(curve.rounding.max()))):
         return None
     schedule = schedules.Piecewise((starts - 1).tolist(), found.schedule()(numbers).tolist())
-    course = f"{_words(found, unit, period)}, holding each value for {_count(period, unit)}"
-    return Explanation(found.shape.name, schedule, None, course=course)
+    summary = f"{_words(found, unit, period)}, holding each value for {_count(period, unit)}"
+    return Explanation(found.shape.name, schedule, None, summary=summary)
 
 
 def _between_steps(curve: Curve, unit: str) -> Explanation | None:
@@ -146,7 +146,7 @@ def _between_steps(curve: Curve, unit: str) -> Explanation | None:
         return None
     values = found.schedule()(curve.steps * _PARTS).tolist()
     schedule = schedules.Piecewise(curve.steps[:-1].tolist(), values)
-    return Explanation(found.shape.name, schedule, None, course=_words(found, unit, 1 / _PARTS))
+    return Explanation(found.shape.name, schedule, None, summary=_words(found, unit, 1 / _PARTS))
 
 
 def _with_corners(curve: Curve) -> Curve:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lrlog import schedules
 from lrlog.analysis.curves import Array
-from lrlog.analysis.shapes import DEFAULTS, PLACES, RATES, SHAPES, Numbers, Shape, line
+from lrlog.analysis.shapes import DEFAULTS, PLACES, RATES, SHAPES, Numbers, Template, line
 from lrlog.schedules.base import Schedule
 
 MAX_ERROR = 0.01  # of the peak
@@ -21,7 +21,7 @@ _NOISE = 3e-7  # of the peak: what float32 does
 class Fit:
     """`error` is the largest distance from a point, as a share of the peak."""
 
-    shape: Shape
+    shape: Template
     numbers: Numbers
     error: float
 
@@ -43,7 +43,7 @@ class Fit:
         return schedules.Chain([start, ramp, rest], [delay, n["warmup"]])
 
 
-def fit(x: Array, y: Array, rounding: float, shapes: Sequence[Shape] = SHAPES) -> Fit | None:
+def fit(x: Array, y: Array, rounding: float, shapes: Sequence[Template] = SHAPES) -> Fit | None:
     """The simplest shape that is within `rounding` of the points, or else one within 1%."""
     problem = _Problem(x, y)
     exact = min(max(1.5 * rounding / problem.peak, _NOISE), MAX_ERROR)
@@ -74,7 +74,7 @@ class _Problem:
         sample = np.unique(np.concatenate([*spread, near.ravel()]).astype(int))
         self._x, self._y = x[sample].astype(float), y[sample]
 
-    def best(self, shape: Shape, enough: float) -> Fit | None:
+    def best(self, shape: Template, enough: float) -> Fit | None:
         best = None
         for guess in self._guesses(shape):
             found = self._solve(shape, guess, self._fixed(guess))
@@ -109,7 +109,7 @@ class _Problem:
                 return whole
         return None
 
-    def _guesses(self, shape: Shape) -> Iterator[Numbers]:
+    def _guesses(self, shape: Template) -> Iterator[Numbers]:
         (x, y), top = self._all, self._top
         if top:
             rise = (y[top - 1] - y[0]) / (x[top - 1] - x[0]) if top > 1 else y[0] / max(x[0], 1)
@@ -131,7 +131,7 @@ class _Problem:
     def _with(self, found: Fit, name: str, value: float, fixed: Collection[str]) -> Fit:
         return self._solve(found.shape, found.numbers | {name: value}, {*fixed, name})
 
-    def _solve(self, shape: Shape, guess: Numbers, fixed: Collection[str]) -> Fit:
+    def _solve(self, shape: Template, guess: Numbers, fixed: Collection[str]) -> Fit:
         """Levenberg and Marquardt's method, with no number below 0."""
         names = [name for name in guess if name not in fixed]
         sizes = dict.fromkeys(RATES, self.peak) | dict.fromkeys(PLACES, self._x[-1] + 1)

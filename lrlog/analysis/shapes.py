@@ -30,7 +30,7 @@ def wave(share: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Shape:
+class Template:
     """What follows the warmup.
 
     Attributes:
@@ -56,7 +56,7 @@ class Shape:
 
 def _decay(
     name: str, form: Any, cls: Any, phrase: str, since: str = "warmup", **more: Any
-) -> Shape:
+) -> Template:
     """From the peak at the place `since`, to `end` at `total`."""
 
     def formula(n: Numbers, x: Array) -> Array:
@@ -83,10 +83,10 @@ def _decay(
             else decay
         )
 
-    return Shape(name, formula, guesses, build, phrase + " to {end} at {total}", **more)
+    return Template(name, formula, guesses, build, phrase + " to {end} at {total}", **more)
 
 
-def _three_phases(form: Any, cls: Any) -> Shape:
+def _three_phases(form: Any, cls: Any) -> Template:
     """torch's `OneCycleLR(three_phase=True)`."""
 
     def formula(n: Numbers, x: Array) -> Array:
@@ -105,7 +105,7 @@ def _three_phases(form: Any, cls: Any) -> Shape:
         return schedules.Chain([down, out], [down.length])
 
     phrase = "comes down to {middle} at {stable}, and to {end} at {total}"
-    return Shape("one-cycle", formula, guesses, build, phrase, form)
+    return Template("one-cycle", formula, guesses, build, phrase, form)
 
 
 def _exponential_guesses(x: Array, y: Array) -> Iterator[Numbers]:
@@ -134,7 +134,7 @@ def _restart_guesses(x: Array, y: Array) -> Iterator[Numbers]:
 
 _POWER = schedules.Polynomial
 
-CONSTANT = Shape(
+CONSTANT = Template(
     "constant",
     lambda n, x: n["peak"] + 0 * x,
     lambda x, y: iter([{}]),
@@ -145,14 +145,14 @@ SHAPES = (
     CONSTANT,
     _decay("linear", line, schedules.Linear, "falls in a line"),
     _decay("cosine", wave, schedules.Cosine, "follows a cosine"),
-    Shape(
+    Template(
         "exponential",
         lambda n, x: n["peak"] * n["factor"] ** ((x - n["warmup"]).clip(0) / n["period"]),
         _exponential_guesses,
         lambda n: schedules.Exponential(n["peak"], n["period"], n["factor"]),
         "decays exponentially, to {factor} times its value every {period}",
     ),
-    Shape(
+    Template(
         "inverse-sqrt",
         lambda n, x: n["peak"] / np.sqrt(1 + (x - n["warmup"]).clip(0) / n["length"]),
         lambda x, y: iter([{"length": max(x[0], 1.0)}, {"length": x[-1] / 3}]),
@@ -185,7 +185,7 @@ SHAPES = (
     _decay("polynomial", line, _POWER, "follows a polynomial of power {power}"),
     _three_phases(line, schedules.Linear),
     _three_phases(wave, schedules.Cosine),
-    Shape(
+    Template(
         "restarts",
         _restarts,
         _restart_guesses,

@@ -13,7 +13,7 @@ from lrlog.schedules.base import Schedule
 MAX_NAMED = 10  # lines in a key
 
 
-class Line(NamedTuple):
+class NamedCurve(NamedTuple):
     label: str
     curve: Curve
 
@@ -29,14 +29,14 @@ class Polyline(NamedTuple):
 
 @dataclass
 class Chart:
-    lines: list[Line]
+    lines: list[NamedCurve]
     x_label: str = "step"
     log: bool = False
     marks: Sequence[float] = field(default_factory=list)  # where a phase begins
 
     def polylines(self, columns: int) -> list[Polyline]:
         """Equal curves become one, under the first one's label."""
-        equals: dict[bytes, list[Line]] = {}
+        equals: dict[bytes, list[NamedCurve]] = {}
         for line in self.lines:
             key = np.array([line.curve.steps, line.curve.values], dtype=float).tobytes()
             equals.setdefault(key, []).append(line)
@@ -45,7 +45,7 @@ class Chart:
             raise ValueError(f"there is no {'positive' if self.log else 'finite'} value to draw")
         return polylines
 
-    def _polyline(self, equals: list[Line], columns: int) -> Polyline:
+    def _polyline(self, equals: list[NamedCurve], columns: int) -> Polyline:
         curve = downsample(equals[0].curve, 3 * columns)
         x, gaps = curve.steps.astype(float), curve.gaps[1:]
         is_shown = np.isfinite(curve.values) & ((curve.values > 0) | (not self.log))
@@ -70,8 +70,8 @@ def named(polylines: list[Polyline]) -> list[Polyline]:
     return [ranked[round(place)] for place in np.linspace(0, len(ranked) - 1, MAX_NAMED)]
 
 
-def line_of(schedule: Schedule, steps: int, label: str, samples: int = 100_000) -> Line:
+def line_of(schedule: Schedule, steps: int, label: str, samples: int = 100_000) -> NamedCurve:
     """The first `steps` updates: all, or samples, with those where a phase or a cycle turns."""
     turns = (start + curve.span * i // 20 for start, curve in schedule.phases() for i in range(20))
     x = sample_steps(0, steps, turns, samples)
-    return Line(label, Curve.of(x, [schedule(step) for step in x]))
+    return NamedCurve(label, Curve.of(x, [schedule(step) for step in x]))

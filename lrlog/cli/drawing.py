@@ -14,7 +14,7 @@ import numpy as np
 from lrlog.analysis.curves import Curve, downsample
 from lrlog.analysis.explaining import explain_run
 from lrlog.analysis.runs import RunLog
-from lrlog.charts.chart import MAX_NAMED, Chart, Line, line_of
+from lrlog.charts.chart import MAX_NAMED, Chart, NamedCurve, line_of
 from lrlog.cli import sources
 from lrlog.common.credentials import redact
 from lrlog.common.messages import printable
@@ -70,7 +70,7 @@ def _which(groups: list[int], count: int) -> str:
     return f", group {groups[0]}{more}" if count > 1 else ""
 
 
-def _describe(schedule: Schedule, line: Line, steps: int) -> None:
+def _describe(schedule: Schedule, line: NamedCurve, steps: int) -> None:
     phases = [(start, curve) for start, curve in schedule.phases() if start < steps]
     ends = [start - 1 for start, _ in phases[1:]] + [steps - 1]
     click.echo(f"\nphases of {printable(line.label)}:")
@@ -109,7 +109,7 @@ def plot(
     lines = []
     for name, address, tag, curve in drawn:
         label = redact(name if runs[name] == 1 else address)
-        lines.append(Line(f"{label}: {tag}" if runs.total() > 1 else tag, curve))
+        lines.append(NamedCurve(f"{label}: {tag}" if runs.total() > 1 else tag, curve))
     for tag in sorted(set(tags) - {it[2] for it in drawn}):
         sources.load_run(names[0], [tag])  # which says what names there are
     if len(axes) > 1:

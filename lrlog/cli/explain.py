@@ -29,7 +29,7 @@ def explain(names: Sequence[str], tags: Sequence[str], as_json: bool) -> None:
 def sentences(run: RunLog) -> Iterator[str]:
     for tag, multiples in _proportional(run).items():
         explanation = explain_curve(run.curves[tag], run.unit)
-        yield f"{tag} {explanation.course}."
+        yield f"{tag} {explanation.summary}."
         if multiples:
             yield _multiples(multiples)
         yield explanation.evidence
@@ -41,9 +41,9 @@ def _compared(runs: list[RunLog]) -> Iterator[str]:
     for run in runs:
         tags = list(_proportional(run))
         found = [explain_curve(run.curves[tag], run.unit) for tag in tags]
-        course = "; ".join(f"{tag} {it.course}" for tag, it in zip(tags, found, strict=True))
-        yield f"{sources.short_name(run)}: {course}."
-        words = course if len(run.curves) == 1 and found[0].shape not in (None, "warmup") else None
+        summary = "; ".join(f"{tag} {it.summary}" for tag, it in zip(tags, found, strict=True))
+        yield f"{sources.short_name(run)}: {summary}."
+        words = summary if len(run.curves) == 1 and found[0].shape not in (None, "warmup") else None
         same = (it for other, own, it in alike if (words and words == own) or _agree(run, other))
         if (group := next(same, None)) is None:
             alike.append((run, words, group := []))

@@ -98,7 +98,7 @@ class Monitor:
         if self._pid == os.getpid() and places:
             run = self.history.run(list(self._settings.values()), -1, True)
             for tag, curve in list(run.curves.items())[:1]:
-                log.warning("%s %s.", tag, explain_curve(curve, run.unit).course)
+                log.warning("%s %s.", tag, explain_curve(curve, run.unit).summary)
             log.warning("the curve is in %s", " and ".join(places))
 
     def stop(self, is_finished: bool) -> None:

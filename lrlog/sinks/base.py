@@ -31,7 +31,7 @@ class TrainerRuns:
 
 @dataclass
 class Run:
-    """One logger's stretch of training, as its sinks see it.
+    """One logger's part of a run, as its sinks see it.
 
     Attributes:
         first_step: The step of its first update; above 0 in a resume or a second fit.

@@ -7,7 +7,7 @@ import pytest
 
 import lrlog
 from lrlog.analysis.curves import Curve
-from lrlog.charts.chart import Chart, Line
+from lrlog.charts.chart import Chart, NamedCurve
 from lrlog.cli import drawing
 from lrlog.cli.drawing import in_epochs
 from lrlog.cli.sources import with_progress
@@ -75,14 +75,16 @@ def test_plot_draws_chosen_tags_of_several_runs_to_a_file(command):
 
 
 def test_a_drop_is_drawn_as_a_drop():
-    ((_, x, y, _),) = Chart([Line("run", Curve.of([0, 50, 99], [0.1, 0.01, 0.01]))]).polylines(80)
+    ((_, x, y, _),) = Chart(
+        [NamedCurve("run", Curve.of([0, 50, 99], [0.1, 0.01, 0.01]))]
+    ).polylines(80)
     assert list(zip(x, y, strict=True))[:3] == [(0, 0.1), (50, 0.1), (50, 0.01)]
 
 
 def test_a_long_line_is_thinned_but_keeps_a_spike():
     rates = np.full(10**6, 0.1)
     rates[123_457] = 0.7
-    ((_, x, y, _),) = Chart([Line("run", Curve.of(range(10**6), rates))]).polylines(80)
+    ((_, x, y, _),) = Chart([NamedCurve("run", Curve.of(range(10**6), rates))]).polylines(80)
     assert (x[y.argmax()], len(x) < 700) == (123_457, True)
 
 
