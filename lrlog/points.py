@@ -1,7 +1,12 @@
-"""The unit of everything that lrlog stores."""
+"""The unit of everything that lrlog stores: one at a time, or many as an array."""
 
-from collections.abc import Mapping
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
+
+import numpy as np
 
 
 class Point(NamedTuple):
@@ -17,8 +22,61 @@ class Point(NamedTuple):
     epoch: int | None
 
 
-# The same while it waits in a buffer. The garbage collector soon forgets a plain tuple, whereas
-# waiting points would bring on full collections.
-Row = tuple[int, str, float, float, int | None]
-
 Settings = Mapping[str, Any]  # plain values, stored with the points; docs/trackers.md has the keys
+
+# Points wait and travel in arrays of this type. As objects they cost several times as much, and
+# bring on full garbage collections. A tag is its `number_of`, and an unknown epoch is NaN.
+POINT = np.dtype(list(zip(Point._fields, ("i8", "i8", "f8", "f8", "f8"), strict=True)))
+PointArray = Any
+TAGS: dict[int, str] = {}  # by number
+_numbers = itertools.count()
+
+
+@functools.cache
+def number_of(tag: str) -> int:
+    TAGS[number := next(_numbers)] = tag
+    return number
+
+
+def as_array(points: Sequence[Sequence[Any]]) -> PointArray:
+    """From points, or from tuples that begin like one."""
+    if isinstance(points, np.ndarray):
+        return points
+    array = np.empty(len(points), POINT)
+    for place, name in enumerate(Point._fields):
+        column = map(itemgetter(place), points)
+        array[name] = np.fromiter(map(number_of, column) if name == "tag" else column, POINT[name])
+    return array
+
+
+def as_columns(array: PointArray) -> tuple[list[Any], ...]:
+    """A list for each field of a point."""
+    steps, numbers, values, times = (array[name].tolist() for name in Point._fields[:4])
+    epochs = np.fmax(array["epoch"], 0).astype(int).astype(object)
+    epochs[np.isnan(array["epoch"])] = None
+    return steps, list(map(TAGS.__getitem__, numbers)), values, times, epochs.tolist()
+
+
+def as_points(array: PointArray) -> list[Point]:
+    return list(map(Point._make, zip(*as_columns(array), strict=True)))
+
+
+class Buffer:
+    """Points that wait, oldest first. One thread may extend it while another pops."""
+
+    def __init__(self) -> None:
+        self._bytes = bytearray()
+
+    def __len__(self) -> int:
+        return len(self._bytes) // POINT.itemsize
+
+    def extend(self, array: PointArray) -> None:
+        self._bytes += array.tobytes()
+
+    def peek(self, count: int) -> PointArray:
+        return np.frombuffer(self._bytes[: count * POINT.itemsize], POINT)
+
+    def pop(self, count: int) -> PointArray:
+        array = self.peek(count)
+        del self._bytes[: array.nbytes]
+        return array

@@ -1,13 +1,16 @@
 """The rule that decides which updates a sink records. docs/rule.md says the same in words."""
 
 import math
-from collections.abc import Container, Iterable
+import sys
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from lrlog.common.arguments import FieldError, flag, is_number, numeric
 from lrlog.common.messages import log
-from lrlog.points import Row
 
 UpdateFreq = int | Literal["auto", "batch", "epoch"]
 OnChange = bool | float | Literal["shape"]
@@ -16,7 +19,7 @@ SHAPE_ERROR = 0.01  # of the true value, at most, between the points of on_chang
 
 # update_freq="auto": below each step, the multiples of a number. Dashboards smooth and sample by
 # point, so a flat stretch needs points too. An interval that went on growing fails after a warmup.
-_AUTO = ((200, 1), (500, 2), (1000, 5), (math.inf, 10))
+_AUTO_ENDS, _AUTO_MULTIPLES = np.array([200, 500, 1000]), np.array([1, 2, 5, 10])
 
 
 @dataclass(frozen=True)
@@ -52,17 +55,16 @@ class Cadence:
             raise FieldError("on_change", 'True, False, "shape" or a fraction such as 0.01', change)
         return cls(freq, change, flag("corners", corners))
 
-    def every(self, step: int) -> int:
-        """The multiple at which to record around `step`, or 0 for none."""
-        freq = self.update_freq
-        if freq == "auto":
-            return next(multiple for end, multiple in _AUTO if step < end)
-        return 1 if freq == "batch" else 0 if freq == "epoch" else int(freq)
+    def every(self, steps: Any) -> Any:
+        """The multiple at which to record around each step, or 0 for none."""
+        if (freq := self.update_freq) == "auto":
+            return _AUTO_MULTIPLES[_AUTO_ENDS.searchsorted(steps, "right")]
+        return 1 if freq == "batch" else 0 if freq == "epoch" else min(int(freq), sys.maxsize)
 
-    def next_multiple(self, step: int) -> float:
-        """The first step from `step` on that `update_freq` asks for."""
-        every = self.every(step)
-        return step + -step % every if every else math.inf
+    def is_multiple(self, steps: Any) -> Any:
+        """Whether `update_freq` asks for each step."""
+        every = self.every(steps)
+        return (steps % np.maximum(every, 1) == 0) & (every > 0)
 
     @property
     def when_sampled(self) -> "Cadence":
@@ -77,69 +79,73 @@ class Cadence:
 
 
 class Rule:
-    """Applies the rule to one series. Each method returns the points that it records.
-
-    A `sampled` series changes at every update by nature, so only multiples and epoch ends count.
-    """
+    """Decides for one series. A `sampled` one gets only the points that are asked for."""
 
     def __init__(self, cadence: Cadence, window: range, sampled: bool = False) -> None:
         self.changes = 0  # how often the change clause held
-        self._cadence = cadence = cadence.when_sampled if sampled else cadence
-        self._tolerance = cadence.tolerance
-        self._line = _Line() if cadence.on_change == "shape" else None
-        self._start, self._end, self._sampled = window.start, window.stop, sampled
+        self._cadence = cadence.when_sampled if sampled else cadence
+        self._line = _Line() if self._cadence.on_change == "shape" else None
+        self._window, self._sampled = window, sampled
         self._step = -1  # of the latest update
-        self._multiple: float = -1  # no step before it is one
-        self._held: Row | None = None  # that update, if it is in the window and not recorded
-        self._value: float | None = None  # the latest value that was recorded
+        self._held: float | None = None  # its value, if it is in the window and not recorded
+        self._value: float | None = None  # the latest that was recorded
 
-    def offer(self, points: Iterable[Row], always: Container[int]) -> list[Row]:
-        """The next updates. `always` has the steps that end an epoch, or that a recipe asks for."""
-        recorded: list[Row] = []
-        tolerance, line, corners = self._tolerance, self._line, self._cadence.corners
-        for point in points:
-            step, value = point[0], point[2]
-            if step < self._step:  # the count went back: a resume
-                self._value, self._held, self._multiple = None, None, -1
-            elif step == self._step and self._held is None:
-                continue  # no update gets two points
-            self._step, last = step, self._value
-            if not self._start <= step < self._end:
-                recorded += self.end_line()
-                continue
+    def offer(
+        self, steps: Sequence[int], values: Sequence[float], asked: Sequence[bool]
+    ) -> bytearray:
+        """Marks those of some updates that it records, after a mark for the update before them.
+
+        `steps` rise. A multiple of `update_freq` is `asked` for, and so is the end of an epoch.
+        """
+        if steps[0] < self._step:  # the count went back: a resume
+            self._value = self._held = None
+        is_repeat = steps[0] == self._step and self._held is None  # no update gets two points
+        start = max(bisect_left(steps, self._window.start), 1 if is_repeat else 0)
+        end = bisect_left(steps, self._window.stop)
+        tolerance, corners, line = self._cadence.tolerance, self._cadence.corners, self._line
+        marks, before, held, last = bytearray(len(steps) + 1), self._step, self._held, self._value
+        for index in range(start, end):
+            step, value, is_due = steps[index], values[index], asked[index]
             if last is None:
-                is_due = not self._sampled
-            elif tolerance is None:
-                is_due = False
-                if line and not line.extend(step, value):
-                    recorded += self.keep_latest()
+                is_due |= not self._sampled
+            elif line:
+                if not line.extend(step, value) and held is not None:
+                    marks[index], last = True, held
+                    line.start(before, held)
                     line.extend(step, value)
-            elif is_due := (value != last and (value == value or last == last)) and (
-                not tolerance or not abs(value - last) <= tolerance * abs(last) < math.inf
+            elif (
+                tolerance is not None
+                and (value != last and (value == value or last == last))
+                and not (tolerance and abs(value - last) <= tolerance * abs(last) < math.inf)
             ):
+                is_due = True
                 self.changes += 1
-                if corners and self._held and self._held[0] == step - 1:
-                    recorded += self.keep_latest()
-            self._held = point
-            if not is_due and step > self._multiple:
-                self._multiple = self._cadence.next_multiple(step)
-            if is_due or step == self._multiple or step in always:
-                recorded += self.keep_latest()
-        return recorded
+                if corners and held is not None and before == step - 1:
+                    marks[index] = True
+            before, held = step, value
+            if is_due:
+                marks[index + 1], last, held = True, value, None
+                if line:
+                    line.start(step, value)
+        self._step, self._held, self._value = before, held, last
+        if end < len(steps):
+            marks[end] |= self.end_line()
+        self._step = steps[-1]
+        return marks
 
-    def keep_latest(self) -> tuple[Row, ...]:
-        """Record the latest update, if it is not recorded yet."""
-        if not (point := self._held):
-            return ()
-        self._value, self._held = point[2], None
+    def keep_latest(self) -> bool:
+        """Whether it records the latest update now, which it had not."""
+        if self._held is None:
+            return False
+        self._value, self._held = self._held, None
         if self._line:
-            self._line.start(point[0], point[2])
-        return (point,)
+            self._line.start(self._step, self._value)
+        return True
 
-    def end_line(self) -> tuple[Row, ...]:
-        """No update follows the latest in this series. A line that is under way ends there."""
-        recorded, self._held = self.keep_latest() if self._line else (), None
-        return recorded
+    def end_line(self) -> bool:
+        """The same where no update follows the latest. A line that is under way ends there."""
+        is_kept, self._held = bool(self._line) and self.keep_latest(), None
+        return is_kept
 
 
 class _Line:

@@ -2,9 +2,10 @@
 
 import functools
 import json
+import operator
 import textwrap
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from lrlog.analysis.findings import messages_in
 from lrlog.common.packages import require
 from lrlog.integrations.tensorboard.records import as_bytes, frame
-from lrlog.points import Point, Settings
+from lrlog.points import TAGS, Point, PointArray, Settings
 
 SETTINGS_TAG = "lrlog/settings"
 PREFIX = "lrlog/"  # of our tags, in a run where the user has taken them
@@ -28,12 +29,13 @@ def event_class() -> Any:
 
 
 def encode_points(
-    points: Sequence[Point], latest: dict[str, float], unseen: float, is_marked: bool
+    points: PointArray, latest: dict[int, float], unseen: float, is_marked: bool
 ) -> bytes:
     """Brings `latest`, each tag's latest step, up to date. `unseen` is for one that it lacks."""
+    steps, tags = points["step"].tolist(), points["tag"].tolist()
     records: list[bytes] = []
-    purging, scalars = False, _scalars(points, is_marked) if points else []
-    for (step, tag, _, _, _), scalar in zip(points, scalars, strict=True):
+    purging = False
+    for step, tag, scalar in zip(steps, tags, _scalars(points, is_marked), strict=True):
         # TensorBoard's server drops a tag's stale points when its step goes back. The Python
         # readers do so only in a file of version 1, and only for a step below the last one
         # they saw. (SessionLog.START would drop the user's other series too.)
@@ -49,23 +51,22 @@ def encode_points(
     return frame(records)
 
 
-def _scalars(points: Sequence[Point], is_marked: bool) -> list[bytes]:
-    """An event for each. protobuf would take three times as long, as it makes one at a time.
+def _scalars(points: PointArray, is_marked: bool) -> Iterator[bytes]:
+    """An event for each. protobuf would take four times as long, as it makes one at a time.
 
     A message is its fields, one after another, and a varint may be longer than it has to be.
     """
-    steps, tags, values, times, _ = zip(*points, strict=True)
-    numbers = np.array(steps, np.int64).view(np.uint64)
-    shifts = np.arange(0, int(numbers.max()).bit_length() + 1, 7, dtype=np.uint64)
+    steps, tags = points["step"].astype(np.uint64), points["tag"].tolist()
+    shifts = np.arange(0, int(steps.max(initial=0)).bit_length() + 1, 7, dtype=np.uint64)
     heads = np.empty(len(points), f"u1, <f8, u1, ({len(shifts)},)u1")
-    heads["f0"], heads["f1"], heads["f2"] = _WALL_TIME, times, _STEP
-    heads["f3"] = numbers[:, None] >> shifts & 0x7F
+    heads["f0"], heads["f1"], heads["f2"] = _WALL_TIME, points["wall_time"], _STEP
+    heads["f3"] = steps[:, None] >> shifts & 0x7F
     heads["f3"][:, :-1] |= 0x80
     with np.errstate(over="ignore"):
-        floats = np.array(values, "<f4")
-    around = {tag: _around_value(tag, is_marked) for tag in set(tags)}
-    parts = zip(as_bytes(heads), as_bytes(floats), map(around.__getitem__, tags), strict=True)
-    return [head + value.join(summary) for head, value, summary in parts]
+        values = as_bytes(points["value"].astype("<f4"))
+    around = {number: _around_value(TAGS[number], is_marked) for number in set(tags)}
+    summaries = map(bytes.join, values, map(around.__getitem__, tags))
+    return map(operator.add, as_bytes(heads), summaries)
 
 
 @functools.lru_cache(maxsize=10_000)

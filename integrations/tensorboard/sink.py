@@ -17,9 +17,9 @@ from lrlog.integrations.tensorboard.folders import (
 )
 from lrlog.integrations.tensorboard.reading import PLAN_SUFFIX, SCHEME, SUFFIX, TensorBoardRun
 from lrlog.integrations.tensorboard.stream import Stream
-from lrlog.points import Point, Settings
+from lrlog.points import Point, Settings, as_array
 from lrlog.rule import OnChange, UpdateFreq
-from lrlog.sinks.base import Run, Sink, TrainerRuns
+from lrlog.sinks.base import Run, Sink, TrainerRuns, takes_arrays
 from lrlog.sinks.files import local_path
 
 
@@ -66,8 +66,9 @@ class TensorBoardSink(Sink, TensorBoardRun):
             alive = weakref.ref(run)  # which holds the trainer
             before_threads_end(lambda: (still := alive()) and still.drain(self))
 
+    @takes_arrays
     def write(self, points: Sequence[Point]) -> None:
-        self._opened().add_points(points)
+        self._opened().add_points(as_array(points))
 
     def write_settings(self, settings: Settings) -> None:
         self._opened().add_settings(settings)
@@ -75,7 +76,7 @@ class TensorBoardSink(Sink, TensorBoardRun):
     def write_plan(self, points: Sequence[Point]) -> None:
         """As a run of its own with the same tags, which is what puts two curves on one chart."""
         self._plan = self._plan or Stream(folder_at(f"{self.log_dir}/plan"), PLAN_SUFFIX)
-        self._plan.add_points(points)
+        self._plan.add_points(as_array(points))
 
     def write_held(self, now: bool) -> None:
         for stream in filter(None, (self._stream, self._plan)):

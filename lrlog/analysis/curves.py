@@ -3,21 +3,20 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from lrlog.points import Point
+from lrlog.points import TAGS, Point, as_array
 
 Array = Any
 
 UNKNOWN, LINE = -1.0, -2.0  # kinds of gap
 
 _BATCH = 5000  # points
-_COLUMNS = {0: np.int64, 2: np.float64, 3: np.float64, 4: np.float32}  # by place in a point
+_COLUMNS = {"step": np.int64, "value": np.float64, "wall_time": np.float64, "epoch": np.float32}
 
 
 @dataclass(frozen=True)
@@ -72,25 +71,22 @@ def batches(points: Iterable[Any], size: int = _BATCH) -> Iterator[list[Any]]:
     return iter(lambda: list(itertools.islice(rest, size)), [])
 
 
-def gather(point_batches: Iterable[list[Any]]) -> dict[str, Curve]:
-    """By tag, in the order of writing, from tuples that begin like a point.
+def gather(point_batches: Iterable[Sequence[Any]]) -> dict[str, Curve]:
+    """By tag, in the order of writing, from whatever `as_array` takes.
 
     A buffer grows in place, where joining arrays would need twice the memory.
     """
-    numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-    buffers: defaultdict[int, list[bytearray]] = defaultdict(
+    buffers: defaultdict[str, list[bytearray]] = defaultdict(
         lambda: [bytearray() for _ in _COLUMNS]
     )
-    for batch in filter(None, point_batches):
-        tags = np.fromiter(map(numbers.__getitem__, map(itemgetter(1), batch)), int)
-        columns = [np.fromiter(map(itemgetter(it), batch), _COLUMNS[it]) for it in _COLUMNS]
-        order = np.argsort(tags, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(tags[order])) + 1):
-            for buffer, column in zip(buffers[tags[rows[0]]], columns, strict=True):
-                buffer += column[rows].data
+    for batch in map(as_array, filter(len, point_batches)):
+        order = np.argsort(batch["tag"], kind="stable")
+        series = np.split(order, np.flatnonzero(np.diff(batch["tag"][order])) + 1)
+        for own in map(batch.take, sorted(series, key=lambda rows: rows[0])):
+            for buffer, name in zip(buffers[TAGS[own["tag"][0]]], _COLUMNS, strict=True):
+                buffer += own[name].astype(_COLUMNS[name]).data
     return {
-        tag: Curve.of(*map(np.frombuffer, buffers[number], _COLUMNS.values()))
-        for tag, number in numbers.items()
+        it: Curve.of(*map(np.frombuffer, own, _COLUMNS.values())) for it, own in buffers.items()
     }
 
 
@@ -119,11 +115,15 @@ def downsample(curve: Curve, limit: int) -> Curve:
 
 def _extremes(curve: Curve, segments: int) -> Array:
     edges = np.linspace(curve.steps[0], curve.steps[-1], max(segments, 1), endpoint=False)
-    kept, starts = {0}, np.unique([0, *np.searchsorted(curve.steps, edges[1:])]).tolist()
-    for start, end in itertools.pairwise([*starts, len(curve)]):
-        values = curve.values[start:end]
-        kept |= {start + values.argmin(), end - 1 - values[::-1].argmax(), end - 1}
-    return np.array(sorted(kept))
+    starts = np.unique(np.append(0, np.searchsorted(curve.steps, edges[1:])))
+    values, rows, sizes = curve.values, np.arange(len(curve)), np.diff(starts, append=len(curve))
+    is_lowest, is_highest = (
+        np.isnan(values) | (values == np.repeat(extreme.reduceat(values, starts), sizes))
+        for extreme in (np.minimum, np.maximum)
+    )
+    first_lowest = np.minimum.reduceat(np.where(is_lowest, rows, len(rows)), starts)
+    last_highest = np.maximum.reduceat(np.where(is_highest, rows, 0), starts)
+    return np.unique(np.concatenate([[0], first_lowest, last_highest, starts + sizes - 1]))
 
 
 def sample_steps(first: int, end: int, edges: Iterable[int], count: int) -> list[int]:

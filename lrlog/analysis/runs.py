@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from lrlog.analysis.curves import LINE, UNKNOWN, Curve, batches, downsample, gather, surviving
+from lrlog.analysis.curves import LINE, UNKNOWN, Curve, downsample, gather, surviving
 from lrlog.analysis.evidence import Evidence
 from lrlog.common.tags import belongs_to, is_rate
-from lrlog.points import Point, Row, Settings
+from lrlog.points import Point, PointArray, Settings
 
 _ROUNDING = 0.001  # seconds; MLflow keeps times to the millisecond
 
@@ -150,11 +150,12 @@ class History:
 
     def __init__(self) -> None:
         self.curves: dict[str, Curve] = {}
-        self.pending: list[Row] = []
+        self.pending: list[Sequence[Any]] = []
         self.thinned_until = 0
 
-    def collect(self) -> dict[str, Curve]:
-        for tag, curve in gather(batches(self.pending)).items():
+    def collect(self, array: PointArray = ()) -> dict[str, Curve]:
+        """Take in the points that are `pending`, and those of `array`."""
+        for tag, curve in gather([self.pending, array]).items():
             earlier = self.curves.get(tag)
             self.curves[tag] = surviving(earlier.followed_by(curve) if earlier else curve)
         self.pending.clear()

@@ -92,11 +92,11 @@ def as_step(step: Any) -> int:
     """An update's number, from an int or any framework's integer scalar."""
     try:
         number = step if hasattr(step, "__index__") else step.numpy()  # a Keras variable has none
-        if not isinstance(number, bool) and (index := operator.index(number)) >= 0:
+        if not isinstance(number, bool) and 0 <= (index := operator.index(number)) < sys.maxsize:
             return index
     except (TypeError, AttributeError):
         pass
-    raise FieldError("step", "an integer of 0 or more", step)
+    raise FieldError("step", "an integer of 0 or more, within 64 bits", step)
 
 
 def as_rate(rate: Any) -> float:

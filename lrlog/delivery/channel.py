@@ -1,7 +1,6 @@
 """Carries points from the training thread to one sink, and retries until it has them."""
 
 import contextlib
-import itertools
 import math
 import os
 import threading
@@ -14,10 +13,10 @@ from lrlog.common.arguments import is_number
 from lrlog.common.messages import log
 from lrlog.delivery import workers
 from lrlog.delivery.handover import Handover
-from lrlog.points import Point, Row
-from lrlog.sinks.base import Refused, Run, Sink
+from lrlog.points import Buffer, Point, PointArray, as_points
+from lrlog.sinks.base import TAKES_ARRAYS, Refused, Run, Sink
 
-MAX_BUFFERED = 200_000  # points a sink, about 35 MB
+MAX_BUFFERED = 200_000  # points a sink, which take 8 MB
 _FIRST_RETRY, _LAST_RETRY, _LAST_RETRY_AT_CLOSE = 0.2, 8.0, 1.0  # seconds apart
 
 _open: dict[int, "Channel"] = {}  # by the id of the sink
@@ -43,14 +42,14 @@ class Channel:
 
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
-        self.buffer: deque[Row] = deque()
+        self.buffer = Buffer()
         self.pending_calls: deque[Callable[[], None]] = deque()  # they go before the next batch
         self.problem: str | None = None  # why the sink is failing, while it is
         self.stopped = False
         self.handover: Handover | None = None
         self._batch_size = math.ceil(_setting(sink, "batch_size"))
         self.due = time.monotonic() + Sink.interval
-        self._batch: list[Point] = []  # taken from the buffer and not yet written
+        self._batch: Sequence[Point] = ()  # taken from the buffer and not yet written
         self._sources: list[Callable[[], None]] = []  # each puts a logger's updates to the rule
         self._dropped = self._users = 0
         self._pid = os.getpid()
@@ -91,7 +90,7 @@ class Channel:
             self.handover = Handover(self.sink, self._collect)
         self._wake(after=min(_setting(self.sink, "interval"), Sink.interval))
 
-    def take(self, points: Sequence[Row]) -> None:
+    def take(self, points: PointArray) -> None:
         self.buffer.extend(points)
         if self.handover:
             self.handover.take(points)
@@ -114,7 +113,7 @@ class Channel:
         if len(self.buffer) < MAX_BUFFERED // 10:
             return
         if self._inherited:
-            self.buffer.clear()
+            self.buffer.pop(len(self.buffer))
         elif len(self.buffer) > MAX_BUFFERED:
             if not self._dropped and not self._refused:
                 log.warning("%r is too far behind; dropping its oldest points", self.sink)
@@ -172,7 +171,7 @@ class Channel:
             asked, give_up_at, self.due = self._asked, self._give_up_at, math.inf
         closing = give_up_at is not None
         self._collect()
-        had_work = bool(self.buffer or self.pending_calls or self._batch) or not self._worker
+        had_work = bool(self.buffer or self.pending_calls or len(self._batch)) or not self._worker
         done = self._refused or self._attempt(closing, urgent=asked > self._answered)
         longest = _LAST_RETRY_AT_CLOSE if closing else _LAST_RETRY
         self._retry = 0.0 if done else min(2 * self._retry or _FIRST_RETRY, longest)
@@ -237,17 +236,17 @@ class Channel:
         while self.pending_calls:
             self.pending_calls[0]()
             self.pending_calls.popleft()
-        while self._batch or (due := min(due, len(self.buffer))):  # some may have been dropped
-            if not self._batch:
-                rows = self._pop(min(due, self._batch_size))
-                self._batch = list(map(tuple.__new__, itertools.repeat(Point), rows))
-                due -= len(self._batch)
+        while len(self._batch) or (due := min(due, len(self.buffer))):  # some may have been dropped
+            if not len(self._batch):
+                array = self._pop(min(due, self._batch_size))
+                self._batch = array if hasattr(self.sink.write, TAKES_ARRAYS) else as_points(array)
+                due -= len(array)
             self.sink.write(self._batch)
-            self._batch = []
+            self._batch = ()
 
-    def _pop(self, count: int) -> list[Row]:
+    def _pop(self, count: int) -> PointArray:
         with self._taking:
-            return [self.buffer.popleft() for _ in range(min(count, len(self.buffer)))]
+            return self.buffer.pop(count)
 
     def _close_sink(self) -> None:
         if id(self.sink) not in _open:  # a worker that outlived `close` may have a successor

@@ -4,9 +4,9 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from lrlog.points import Point, Row
+from lrlog.points import Point, PointArray, as_points
 from lrlog.sinks.base import Sink
 
 _SHARE = 0.01  # of the time, that the training thread may spend on it unasked
@@ -18,13 +18,13 @@ class Handover:
 
     def __init__(self, sink: Sink, collect: Callable[[], None]) -> None:
         self._sink, self._collect = sink, collect
-        self._newest: dict[str, Row] = {}  # by tag, and not yet handed over
+        self._newest: dict[str, Point] = {}  # by tag, and not yet handed over
         self._lock = threading.Lock()
         self._costs = deque([0.0] * 5, maxlen=5)
         self._credit, self._since = _MOST_SAVED, time.monotonic()
 
-    def take(self, points: Sequence[Row]) -> None:
-        self._newest.update((point[1], point) for point in points)
+    def take(self, points: PointArray) -> None:
+        self._newest.update((point.tag, point) for point in as_points(points))
 
     def if_affordable(self) -> None:
         began = time.monotonic()
@@ -39,6 +39,6 @@ class Handover:
         """A tracker that fails does so in `write` too, where that is retried and reported."""
         with self._lock, contextlib.suppress(Exception):
             self._collect()
-            points = [Point(*self._newest.pop(tag)) for tag in list(self._newest)]
+            points = [self._newest.pop(tag) for tag in list(self._newest)]
             if points or trainer_logs:
                 self._sink.write_newest(points, trainer_logs)

@@ -5,7 +5,6 @@ import functools
 import shlex
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from lrlog.delivery import workers
 from lrlog.delivery.channel import Channel
 from lrlog.delivery.updates import Route, Updates
 from lrlog.options import EVERY_STEP, Options
-from lrlog.points import Point, Row, Settings
+from lrlog.points import Buffer, Point, PointArray, Settings
 from lrlog.recording import ranks
 from lrlog.rule import Cadence
 from lrlog.sinks import trackers
@@ -53,7 +52,7 @@ class Outputs:
         self._journal: JournalSink | None = None
         self._routes: dict[Cadence, Route] = {}  # sinks with equal settings share one
         # Under autolog, for a run that the script starts later: the points and settings so far.
-        self._past: deque[Row] = deque(maxlen=_MAX_PAST)
+        self._past = Buffer()
         self._settings: Settings | None = None
         self.places: list[str] = []  # that it has written to
         self._is_open = self._is_released = self._is_reported = self._has_rival = False
@@ -89,7 +88,7 @@ class Outputs:
         for channel in self._channels:
             self._begin(channel)
         if self._options.only_watches and self._given is None:
-            self._route_of(JournalSink).takers.append(self._past.extend)
+            self._route_of(JournalSink).takers.append(self._remember)
         while self._early_plans and self._routes:
             self.send_plan(self._early_plans.pop(0))
         self._warn_of_rivals()
@@ -122,7 +121,11 @@ class Outputs:
                     self._begin(channel := self._channels[-1])
                     if self._settings:
                         self._send_settings(channel, self._settings)
-                    channel.buffer.extend(self._past)
+                    channel.buffer.extend(self._past.peek(_MAX_PAST))
+
+    def _remember(self, points: PointArray) -> None:
+        self._past.extend(points)
+        self._past.pop(max(len(self._past) - _MAX_PAST, 0))
 
     def _open(self) -> None:
         if self._is_open:
@@ -191,7 +194,7 @@ class Outputs:
 
     def samples(self, step: int) -> bool:
         """Whether any sink's `update_freq` asks for a sampled series at `step`."""
-        return any(cadence.when_sampled.next_multiple(step) == step for cadence in self._routes)
+        return any(cadence.when_sampled.is_multiple(step) for cadence in self._routes)
 
     def mention_flood(self, updates: int, epochs: int) -> None:
         """Whoever chose an `update_freq` alone may not know that each change gets a point too."""

@@ -1,5 +1,6 @@
 """The adapter behind `Recorder.record`, where the user's loop says what each update used."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,7 @@ class ManualAdapter(Adapter):
         self._tags: list[str] = []
 
     def record(self, step: Any, lr: Any) -> float | None:
-        if type(step) is not int or step < 0 or not self.count:
+        if type(step) is not int or not 0 <= step < sys.maxsize or not self.count:
             refuse_tracing(step, lr)
             step = as_step(step)
         scheduled = None

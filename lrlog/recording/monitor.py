@@ -12,7 +12,7 @@ from lrlog.analysis.runs import History
 from lrlog.common.messages import log
 from lrlog.delivery import workers
 from lrlog.planning.planner import Planner
-from lrlog.points import Settings
+from lrlog.points import Buffer, Settings
 from lrlog.recording.verdicts import Verdicts
 
 _INTERVAL = 0.5  # seconds between two looks, at the least
@@ -28,7 +28,8 @@ class Monitor:
     def __init__(
         self, verdicts: Verdicts, planner: Planner, catch_up: Callable[[], dict[str, int]]
     ) -> None:
-        self.history = History()  # it gets every change, whatever the window and the cadence
+        self.points = Buffer()  # it gets every change, whatever the window and the cadence
+        self._history = History()
         self.due, self.stopped = math.inf, False
         self._verdicts, self._planner, self._catch_up = verdicts, planner, catch_up
         self._settings: dict[int, Settings] = {}  # by their first step
@@ -54,7 +55,7 @@ class Monitor:
         with self._lock:
             self._planner.advance(_PLAN_SLICE)
             had_work = self._catch_up() != self._last_steps
-            if time.monotonic() >= self._rest_until or len(self.history.pending) > _MANY:
+            if time.monotonic() >= self._rest_until or len(self.points) > _MANY:
                 self.check()
         wait = _PLAN_SLICE if self._planner.is_busy else self.rest.after(had_work, _INTERVAL)
         self.due = time.monotonic() + wait
@@ -65,7 +66,7 @@ class Monitor:
             self._worker.wake.set()
 
     def apply_backpressure(self) -> None:
-        if len(self.history.pending) > 10 * _MANY:
+        if len(self.points) > 10 * _MANY:
             self.check()
 
     def flush(self) -> None:
@@ -76,27 +77,29 @@ class Monitor:
 
     def check(self, is_over: bool = False) -> None:
         if self._pid != os.getpid():  # a forked child's copy, whose lock may be held for ever
-            self.history.pending.clear()
+            self.points.pop(len(self.points))
             return
         with self._lock:
             began = time.thread_time()
             with workers.applying:  # so that it has all of an update's groups, or none
-                last_steps, is_new = self._catch_up(), bool(self.history.pending)
-                curves = self.history.collect()
-            is_new |= last_steps != self._last_steps
+                last_steps, points = self._catch_up(), self.points.pop(len(self.points))
+            curves, is_new = (
+                self._history.collect(points),
+                len(points) or last_steps != self._last_steps,
+            )
             self._last_steps = last_steps
             if curves and (is_new or is_over):
                 last = max(last_steps.values(), default=-1)
-                run = self.history.run(list(self._settings.values()), last, is_over)
+                run = self._history.run(list(self._settings.values()), last, is_over)
                 self._verdicts.check(replace(run, last_steps=last_steps))
-                self.history.thin()
+                self._history.thin()
             rest = _REST * (time.thread_time() - began)
             self._rest_until = time.monotonic() + max(rest, _INTERVAL)
 
     def sum_up(self, places: Sequence[str]) -> None:
         """For a script that did not ask: what the rate did, and where to see it."""
         if self._pid == os.getpid() and places:
-            run = self.history.run(list(self._settings.values()), -1, True)
+            run = self._history.run(list(self._settings.values()), -1, True)
             for tag, curve in list(run.curves.items())[:1]:
                 log.warning("%s %s.", tag, explain_curve(curve, run.unit).summary)
             log.warning("the curve is in %s", " and ".join(places))

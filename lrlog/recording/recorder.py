@@ -318,7 +318,7 @@ class Recorder:
 
     def resume(self, step: int, tags: Iterable[str]) -> None:
         """Say that these series go on from `step`, as a checkpoint was loaded."""
-        self._updates.restart(tags)
+        self._updates.restart(set(tags))
         self._next_verdict = step if self._verdicts.may_raise else math.inf
         self._amend(first_step=step)
         self._count_epochs_from(step)
@@ -410,7 +410,7 @@ class Recorder:
             self._count_epochs_from(step)
         self._outputs.begin()
         if self._verdicts.may_raise or (self._outputs.writes and self._verdicts.are_wanted):
-            take = self._monitor.history.pending.extend
+            take = self._monitor.points.extend
             self._updates.routes.append(Route(Cadence(), EVERY_STEP, [take], only_rates=True))
         exit.close_at_exit(self)
         if self._outputs.has_inline_sink:

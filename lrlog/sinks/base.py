@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 from lrlog.common.messages import Warnings
 from lrlog.points import Point, Settings
@@ -11,6 +11,14 @@ from lrlog.readers.base import Readable
 from lrlog.rule import Cadence, OnChange, UpdateFreq
 
 Status = Literal["finished", "failed", "killed"]
+TAKES_ARRAYS = "takes_arrays"
+_Write = TypeVar("_Write", bound=Callable[..., None])
+
+
+def takes_arrays(write: _Write) -> _Write:
+    """For a `write` that begins with `as_array`. One that replaces it gets a list again."""
+    setattr(write, TAKES_ARRAYS, True)
+    return write
 
 
 class Refused(Exception):

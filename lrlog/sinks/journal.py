@@ -1,8 +1,6 @@
 """Writes the journal."""
 
-import itertools
 import json
-import math
 import os
 import time
 from collections.abc import Sequence
@@ -10,12 +8,13 @@ from operator import attrgetter
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from lrlog.common.messages import Warnings
-from lrlog.points import Point, Settings
+from lrlog.points import Point, Settings, as_array, as_columns
 from lrlog.readers.journal import MAX_LINE_BYTES, JournalFile, Line, may_begin_a_line, parse
 from lrlog.rule import OnChange, UpdateFreq
-from lrlog.sinks.base import Refused, Run, Sink
+from lrlog.sinks.base import Refused, Run, Sink, takes_arrays
 from lrlog.sinks.files import append, first_free, local_path
 
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -64,8 +63,12 @@ class JournalSink(Sink, JournalFile):
         self._first_path = first or self.path
         self._opened()
 
+    @takes_arrays
     def write(self, points: Sequence[Point]) -> None:
-        self._opened().append(points)
+        lines = list(map(Line, *as_columns(array := as_array(points))))
+        for index in np.flatnonzero(np.isinf(array["value"])):
+            lines[index].value = "Infinity" if array["value"][index] > 0 else "-Infinity"
+        self._opened().append(lines)
 
     def write_settings(self, settings: Settings) -> None:
         self._opened().settings.append(settings)
@@ -92,19 +95,15 @@ class _OpenJournal:
     def __init__(self, path: Path, hide_from_git: bool) -> None:
         self.settings: list[Settings] = []
         self.plans: dict[str, list[tuple[int, float]]] = {}
-        self._latest: dict[str, Point] = {}  # by tag
+        self._latest: dict[str, Line] = {}  # by tag
         self._path = path
         self._hide_from_git = hide_from_git
         self._size: int | None = None  # as it was left
         self._warn = Warnings()
 
-    def append(self, points: Sequence[Point]) -> None:
+    def append(self, lines: list[Line]) -> None:
         if self._size is None or not self._path.exists():
             self._prepare()
-        lines = list(itertools.starmap(Line, points))
-        for line in lines if not math.isfinite(sum(map(attrgetter("value"), points))) else ():
-            if line.value in (math.inf, -math.inf):
-                line.value = "Infinity" if line.value == math.inf else "-Infinity"
         plans = dict(self.plans)
         for line, settings in zip(lines, self.settings, strict=False):
             line.settings = msgspec.Raw(json.dumps(settings, separators=(",", ":")))
@@ -113,17 +112,17 @@ class _OpenJournal:
         data = _encode_lines(lines)
         found = append(self._path, data)
         self.settings, self.plans = self.settings[len(lines) :], plans
-        self._latest.update(zip(map(attrgetter("tag"), points), points, strict=True))
+        self._latest.update(zip(map(attrgetter("tag"), lines), lines, strict=True))
         left, self._size = self._size, found + len(data)
         if left is not None and found > left:
-            self._warn_if_blended(left, found, {point.tag for point in points})
+            self._warn_if_blended(left, found, {line.tag for line in lines})
 
     def finish(self) -> None:
         """What came after a series' last point goes on a copy of that point's line."""
-        points = [self._latest[tag] for tag in self.plans if tag in self._latest]
-        points += list(self._latest.values())[-1:] * (len(self.settings) - len(points))
-        if points:
-            self.append(points)
+        lines = [self._latest[tag] for tag in self.plans if tag in self._latest]
+        lines += list(self._latest.values())[-1:] * (len(self.settings) - len(lines))
+        if lines:
+            self.append([Line(it.step, it.tag, it.value, it.wall_time, it.epoch) for it in lines])
 
     def _prepare(self) -> None:
         if self._size is not None:

@@ -14,6 +14,7 @@ import lrlog
 from lrlog.delivery import channel as delivery
 from lrlog.delivery import workers
 from lrlog.delivery.updates import Route
+from lrlog.points import as_array
 from lrlog.recording import recorder
 from support import pairs, python, run, script, steps, wait_until
 from support.trackers import tensorboard_pairs
@@ -232,7 +233,7 @@ def test_a_sink_may_use_any_name_for_its_own_ends():
 def test_retries_come_ever_more_rarely(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: 100.0)
     channel, waits = delivery.Channel(sink := Faulty(down=True)), []
-    channel.buffer.append(lrlog.Point(0, "a", 0.5, 0.0, 0))
+    channel.take(as_array([lrlog.Point(0, "a", 0.5, 0.0, 0)]))
     for _ in range(8):
         channel.work()
         waits.append(channel.due - 100)

@@ -9,6 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from lrlog import Point
 from lrlog.integrations.tensorboard.events import encode_points
 from lrlog.integrations.tensorboard.records import unframe
+from lrlog.points import as_array
 
 edges = st.sampled_from([2**bits + by for bits in (7, 14, 21, 56, 62) for by in (-1, 0)])
 points = st.builds(
@@ -23,7 +24,7 @@ points = st.builds(
 
 @given(st.lists(points, unique_by=lambda point: point.tag), st.booleans())
 def test_each_point_is_the_event_that_protobuf_would_make(points, is_marked):
-    records = unframe(io.BytesIO(encode_points(points, {}, -math.inf, is_marked)))
+    records = unframe(io.BytesIO(encode_points(as_array(points), {}, -math.inf, is_marked)))
     for point, record in zip(points, records, strict=True):
         theirs = Event(step=point.step, wall_time=point.wall_time)
         with np.errstate(over="ignore"):
