@@ -37,7 +37,8 @@ def unframe(file: IO[bytes]) -> Iterator[bytes]:
 
 def as_bytes(array: Any) -> list[bytes]:
     """Those of each item."""
-    return list(array.view(f"V{array.itemsize}").tolist())
+    items: list[bytes] = array.view(f"V{array.itemsize}").tolist()
+    return items
 
 
 @functools.lru_cache(maxsize=1024)

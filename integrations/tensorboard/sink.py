@@ -32,6 +32,7 @@ class TensorBoardSink(Sink, TensorBoardRun):
     """
 
     is_charted = True
+    batch_size = 20_000
     transient = ("_stream", "_plan")
     _stream: "Stream | None" = None
     _plan: "Stream | None" = None

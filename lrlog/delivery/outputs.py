@@ -260,12 +260,12 @@ class Outputs:
             channel.request_flush()
         return not self._late(channels, deadline_in(timeout))
 
-    def write_local(self) -> None:
+    def write_local(self, timeout: float = _LOCAL_TIMEOUT) -> None:
         """A sink that is failing is not waited for."""
         channels = [c for c in self._channels if c.sink.is_local is True and c.problem is None]
         for channel in channels:
             channel.request_flush()
-        self._late(channels, deadline_in(_LOCAL_TIMEOUT))
+        self._late(channels, deadline_in(timeout))
 
     def release(self, timeout: float | None) -> None:
         if not self._is_released:

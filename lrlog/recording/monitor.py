@@ -16,8 +16,8 @@ from lrlog.points import Buffer, Settings
 from lrlog.recording.verdicts import Verdicts
 
 _INTERVAL = 0.5  # seconds between two looks, at the least
-_REST = 200  # times as long as the last look took, unless many points are waiting
-_MANY = 20_000
+_REST = 200  # times as long as the last look took
+_MANY = 20_000  # points; from half of that it looks at once, and past it the training thread does
 _PLAN_SLICE = 0.001  # seconds; with longer ones, training would wait for the GIL time after time
 _PLAN_AT_CLOSE = 0.5  # seconds for which a plan may delay `close`; then it ends where it is
 
@@ -55,7 +55,7 @@ class Monitor:
         with self._lock:
             self._planner.advance(_PLAN_SLICE)
             had_work = self._catch_up() != self._last_steps
-            if time.monotonic() >= self._rest_until or len(self.points) > _MANY:
+            if time.monotonic() >= self._rest_until or len(self.points) > _MANY // 2:
                 self.check()
         wait = _PLAN_SLICE if self._planner.is_busy else self.rest.after(had_work, _INTERVAL)
         self.due = time.monotonic() + wait
@@ -66,7 +66,7 @@ class Monitor:
             self._worker.wake.set()
 
     def apply_backpressure(self) -> None:
-        if len(self.points) > 10 * _MANY:
+        if len(self.points) > _MANY:
             self.check()
 
     def flush(self) -> None:

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _BACKPRESSURE_EVERY = 250  # values between looks at the buffers' sizes
-_MAX_PENDING = 20_000  # values; past that, the training thread puts them to the rule itself
+_MAX_PENDING = 10_000  # values; past that, training has outrun the workers
+_CATCH_UP = 0.05  # seconds that it then waits for the local sinks, at most
 _MAX_STORED = 8  # findings; MLflow's tags are short
 
 
@@ -426,7 +427,9 @@ class Recorder:
     def _apply_backpressure(self, series: int) -> None:
         self._until_backpressure = self._backpressure_every
         if len(self._updates.pending) * series > _MAX_PENDING:
+            # Taking turns costs less than a fight for the GIL with a loop that is this tight.
             self._updates.apply()
+            self._outputs.write_local(_CATCH_UP)
         self._outputs.apply_backpressure()
         self._monitor.apply_backpressure()
         self._mention_flood()

@@ -33,6 +33,7 @@ class JournalSink(Sink, JournalFile):
     """
 
     is_charted = is_local = True
+    batch_size = 20_000
     transient = ("_file",)
     _file: "_OpenJournal | None" = None
     _first_path: Path | None = None  # once it has had a run
