@@ -72,11 +72,12 @@ def by_add_scalar(optimizer):
         yield log
 
 
-def in_torch(count, ours, peer, updates, drain, groups=1):
-    clock, ways = time.perf_counter if drain else time.thread_time, (no_logging, ours, peer)
-    return over_bare(
-        count, *(lambda it=it: torch_loop(updates, groups, it, drain, clock) for it in ways)
-    )
+def in_torch(count, ours, peer, updates, drain, groups=1, peers_updates=None):
+    def loop(logging, updates=updates):
+        clock = time.perf_counter if drain else time.thread_time
+        return lambda: torch_loop(updates, groups, logging, drain, clock)
+
+    return over_bare(count, loop(no_logging), loop(ours), loop(peer, peers_updates or updates))
 
 
 def to_tensorboard():
@@ -88,10 +89,12 @@ def training_thread(groups):
 
 
 def with_drain(groups):
-    """100,000 updates; of more groups, as many as make 200,000 points."""
-    return in_torch(
-        3, to_tensorboard(), by_add_scalar, min(100_000, 200_000 // groups), True, groups
-    )
+    """100,000 updates; of more groups, as many as make 200,000 points.
+
+    The peer's cost for each is steady, so it makes a fifth of them, which leaves time for rounds.
+    """
+    updates = min(100_000, 200_000 // groups)
+    return in_torch(11, to_tensorboard(), by_add_scalar, updates, True, groups, updates // 5)
 
 
 def wandb_rows():
