@@ -47,6 +47,8 @@ def test_each_sink_and_series_follows_the_plain_rule(updates, first, start, leng
             log.record(step, {"a": a, "b": b})
             if step in ends:
                 log.end_epoch()
+            elif updates[step - first][2] == 1:  # the rule gets its updates in other blocks
+                assert log.latest["learning_rate/a"] == a
 
     for sink, cadence in zip(sinks, own, strict=True):
         for column, name in enumerate("ab"):

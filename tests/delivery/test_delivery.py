@@ -421,3 +421,34 @@ def test_points_arrive_in_the_order_of_their_updates_whatever_the_groups():
         for step in range(6):
             log.record(step, {"a": 1 / (step // 3 + 1), "b": 1 / (step + 1)})
     assert [point.step for point in sink.points] == [0, 0, 1, 2, 2, 3, 3, 4, 5, 5]
+
+
+@pytest.mark.parametrize("base", [lrlog.TensorBoardSink, lrlog.JournalSink])
+def test_a_subclass_that_replaces_write_gets_a_list_of_points(base):
+    class Own(base):
+        def write(self, points):
+            seen.append(points)
+            super().write([point._replace(value=2 * point.value) for point in points])
+
+    seen = []
+    with lrlog.Recorder(Own("run"), journal=False) as log:
+        log.record(0, 0.25)
+    assert type(seen[0]) is list and pairs(seen[0]) == [(0, 0.25)]
+    assert pairs(lrlog.read("run")) == [(0, 0.5)]
+
+
+def test_a_stuck_local_sink_does_not_stop_a_loop_that_outruns_the_workers(monkeypatch):
+    class Stuck(lrlog.MemorySink):
+        is_local = True
+
+        def write(self, points):
+            released.wait()
+            super().write(points)
+
+    monkeypatch.setattr(recorder, "_MAX_PENDING", 200)
+    released = threading.Event()
+    with lrlog.Recorder(sink := Stuck(), journal=False) as log:
+        record(log, range(1000))
+        assert not sink.points
+        released.set()
+    assert steps(sink.points) == list(range(1000))

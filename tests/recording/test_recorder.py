@@ -257,3 +257,11 @@ def test_epochs_that_a_resumed_logger_cannot_count_are_left_out(is_told, epochs,
                 log.end_epoch()
     assert [point.epoch for point in lrlog.read("run.jsonl")] == [0, 1, *epochs]
     assert ["begin_epoch" in warning for warning in warned()] == [True] * (not is_told)
+
+
+def test_a_step_that_no_tracker_could_store_is_refused():
+    with lrlog.Recorder(sink := lrlog.MemorySink(), checks=False) as log:
+        log.record(0, 0.1)
+        with pytest.raises(ValueError, match="within 64 bits"):
+            log.record(2**63, 0.1)
+    assert steps(sink.points) == [0]
