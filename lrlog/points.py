@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -49,16 +50,11 @@ def as_array(points: Sequence[Sequence[Any]]) -> PointArray:
     return array
 
 
-def as_columns(array: PointArray) -> tuple[list[Any], ...]:
-    """A list for each field of a point."""
-    steps, numbers, values, times = (array[name].tolist() for name in Point._fields[:4])
-    epochs = np.fmax(array["epoch"], 0).astype(int).astype(object)
-    epochs[np.isnan(array["epoch"])] = None
-    return steps, list(map(TAGS.__getitem__, numbers)), values, times, epochs.tolist()
-
-
 def as_points(array: PointArray) -> list[Point]:
-    return list(map(Point._make, zip(*as_columns(array), strict=True)))
+    return [
+        Point(step, TAGS[number], value, time, None if math.isnan(epoch) else int(epoch))
+        for step, number, value, time, epoch in array.tolist()
+    ]
 
 
 class Buffer:

@@ -1,13 +1,10 @@
 """The rule that decides which updates a sink records. docs/rule.md says the same in words."""
 
 import math
-import sys
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
-
-import numpy as np
 
 from lrlog.common.arguments import FieldError, flag, is_number, numeric
 from lrlog.common.messages import log
@@ -19,7 +16,7 @@ SHAPE_ERROR = 0.01  # of the true value, at most, between the points of on_chang
 
 # update_freq="auto": below each step, the multiples of a number. Dashboards smooth and sample by
 # point, so a flat stretch needs points too. An interval that went on growing fails after a warmup.
-_AUTO_ENDS, _AUTO_MULTIPLES = np.array([200, 500, 1000]), np.array([1, 2, 5, 10])
+_AUTO = ((200, 1), (500, 2), (1000, 5), (math.inf, 10))
 
 
 @dataclass(frozen=True)
@@ -55,16 +52,17 @@ class Cadence:
             raise FieldError("on_change", 'True, False, "shape" or a fraction such as 0.01', change)
         return cls(freq, change, flag("corners", corners))
 
-    def every(self, steps: Any) -> Any:
-        """The multiple at which to record around each step, or 0 for none."""
-        if (freq := self.update_freq) == "auto":
-            return _AUTO_MULTIPLES[_AUTO_ENDS.searchsorted(steps, "right")]
-        return 1 if freq == "batch" else 0 if freq == "epoch" else min(int(freq), sys.maxsize)
+    def every(self, step: int) -> int:
+        """The multiple at which to record around `step`, or 0 for none."""
+        freq = self.update_freq
+        if freq == "auto":
+            return next(multiple for end, multiple in _AUTO if step < end)
+        return 1 if freq == "batch" else 0 if freq == "epoch" else int(freq)
 
-    def is_multiple(self, steps: Any) -> Any:
-        """Whether `update_freq` asks for each step."""
-        every = self.every(steps)
-        return (steps % np.maximum(every, 1) == 0) & (every > 0)
+    def next_multiple(self, step: int) -> float:
+        """The first step from `step` on that `update_freq` asks for."""
+        every = self.every(step)
+        return step + -step % every if every else math.inf
 
     @property
     def when_sampled(self) -> "Cadence":
@@ -79,35 +77,40 @@ class Cadence:
 
 
 class Rule:
-    """Decides for one series. A `sampled` one gets only the points that are asked for."""
+    """Decides for one series.
+
+    A `sampled` series changes at every update by nature, so only multiples and epoch ends count.
+    """
 
     def __init__(self, cadence: Cadence, window: range, sampled: bool = False) -> None:
         self.changes = 0  # how often the change clause held
-        self._cadence = cadence.when_sampled if sampled else cadence
-        self._line = _Line() if self._cadence.on_change == "shape" else None
+        self._cadence = cadence = cadence.when_sampled if sampled else cadence
+        self._tolerance = cadence.tolerance
+        self._line = _Line() if cadence.on_change == "shape" else None
         self._window, self._sampled = window, sampled
         self._step = -1  # of the latest update
         self._held: float | None = None  # its value, if it is in the window and not recorded
         self._value: float | None = None  # the latest that was recorded
+        self._multiple: float = -1  # no step before it is one
 
     def offer(
-        self, steps: Sequence[int], values: Sequence[float], asked: Sequence[bool]
+        self, steps: Sequence[int], values: Sequence[float], ends: Container[int]
     ) -> bytearray:
-        """Marks those of some updates that it records, after a mark for the update before them.
+        """A mark for the update before these, and one for each: whether it is recorded now.
 
-        `steps` rise. A multiple of `update_freq` is `asked` for, and so is the end of an epoch.
+        `steps` rise. `ends` has those that end an epoch, or that a recipe asks for.
         """
         if steps[0] < self._step:  # the count went back: a resume
-            self._value = self._held = None
+            self._value, self._held, self._multiple = None, None, -1
         is_repeat = steps[0] == self._step and self._held is None  # no update gets two points
         start = max(bisect_left(steps, self._window.start), 1 if is_repeat else 0)
         end = bisect_left(steps, self._window.stop)
-        tolerance, corners, line = self._cadence.tolerance, self._cadence.corners, self._line
+        tolerance, corners, line = self._tolerance, self._cadence.corners, self._line
         marks, before, held, last = bytearray(len(steps) + 1), self._step, self._held, self._value
         for index in range(start, end):
-            step, value, is_due = steps[index], values[index], asked[index]
+            step, value, is_due = steps[index], values[index], False
             if last is None:
-                is_due |= not self._sampled
+                is_due = not self._sampled
             elif line:
                 if not line.extend(step, value) and held is not None:
                     marks[index], last = True, held
@@ -122,8 +125,10 @@ class Rule:
                 self.changes += 1
                 if corners and held is not None and before == step - 1:
                     marks[index] = True
+            if not is_due and step > self._multiple:
+                self._multiple = self._cadence.next_multiple(step)
             before, held = step, value
-            if is_due:
+            if is_due or step == self._multiple or step in ends:
                 marks[index + 1], last, held = True, value, None
                 if line:
                     line.start(step, value)

@@ -194,7 +194,7 @@ class Outputs:
 
     def samples(self, step: int) -> bool:
         """Whether any sink's `update_freq` asks for a sampled series at `step`."""
-        return any(cadence.when_sampled.is_multiple(step) for cadence in self._routes)
+        return any(cadence.when_sampled.next_multiple(step) == step for cadence in self._routes)
 
     def mention_flood(self, updates: int, epochs: int) -> None:
         """Whoever chose an `update_freq` alone may not know that each change gets a point too."""

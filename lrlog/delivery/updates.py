@@ -2,9 +2,11 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,16 +19,15 @@ from lrlog.rule import Cadence, Rule
 
 # The step, the tags and their values, the time, the epoch, and whether the series are sampled.
 Update = tuple[int, tuple[str, ...], Sequence[float], float, int | None, bool]
-_COLUMNS = (0, np.int64), (3, float), (4, float)  # the place and type of its step, time and epoch
 
 
-@dataclass
-class Block:
+class Block(NamedTuple):
     """Rising updates of the same series. `points` has a row for each, after the update before."""
 
-    tags: Sequence[str]
+    steps: list[int]
+    values: dict[str, list[float]]  # by tag
     points: PointArray
-    is_asked: Array  # whatever the cadence
+    ends: set[int]  # the steps that are recorded whatever the cadence
     sampled: bool
 
 
@@ -40,26 +41,26 @@ class Route:
     only_rates: bool = False
     rules: dict[str, Rule] = field(default_factory=dict)
 
-    def recorded(self, block: Block) -> PointArray:
-        cadence = self.cadence.when_sampled if block.sampled else self.cadence
-        steps = block.points["step"][1:, 0]
-        asked, steps = (block.is_asked | cadence.is_multiple(steps)).tolist(), steps.tolist()
-        marks = np.zeros(block.points.shape, bool)
-        for index, values in enumerate(block.points["value"][1:].T.tolist()):
-            if rule := self._rule(block.tags[index], block.sampled):
-                marks[:, index] = rule.offer(steps, values, asked)
-        return block.points[marks]
+    def offer(self, blocks: Sequence[Block]) -> None:
+        points, *others = map(self._recorded, blocks)
+        if others:
+            points = np.frombuffer(b"".join(it.tobytes() for it in (points, *others)), POINT)
+            points = points.take(points["step"].argsort(kind="stable"))
+        self.hand_on(points)
 
-    def hand_on(self, parts: Iterable[PointArray]) -> None:
-        points = np.frombuffer(b"".join(part.tobytes() for part in parts), POINT)
-        points = points.take(points["step"].argsort(kind="stable"))
+    def hand_on(self, points: PointArray) -> None:
         for take in self.takers if len(points) else ():
             take(points)
 
-    def _rule(self, tag: str, sampled: bool) -> Rule | None:
-        if tag not in self.rules and not (self.only_rates and (sampled or not is_rate(tag))):
-            self.rules[tag] = Rule(self.cadence, self.window, sampled)
-        return self.rules.get(tag)
+    def _recorded(self, block: Block) -> PointArray:
+        steps, series, points, ends, sampled = block
+        marks = bytearray()
+        for tag, values in series.items():
+            if tag not in self.rules and not (self.only_rates and (sampled or not is_rate(tag))):
+                self.rules[tag] = Rule(self.cadence, self.window, sampled)
+            rule = self.rules.get(tag)
+            marks += rule.offer(steps, values, ends) if rule else bytes(len(points))
+        return points.ravel().compress(np.ndarray(points.shape, bool, marks, order="F").ravel())
 
 
 class Updates:
@@ -73,52 +74,54 @@ class Updates:
         self.routes: list[Route] = []
         self.latest: dict[str, float] = {}
         self.always: list[range] = []  # steps at which a recipe asks for every point
-        self._points: dict[str, PointArray] = {}  # the latest of each series
+        self._points: dict[str, tuple[Any, ...]] = {}  # the latest of each series
         self._epoch_length, self._warn = epoch_length, warn
 
     def apply(self) -> None:
         with workers.applying:
             for together in _in_blocks(self.pending[:]):
-                blocks = [self._block(updates) for updates in together if updates[0][1]]
+                blocks = list(map(self._block, together))
                 for route in self.routes:
-                    route.hand_on(map(route.recorded, blocks))
+                    route.offer(blocks)
                 del self.pending[: sum(map(len, together))]  # only now, so that Ctrl-C loses none
 
     def end_epoch(self) -> None:
         with workers.applying:
             self.apply()
             for route in self.routes:
-                route.hand_on(
-                    self._points[it] for it, own in route.rules.items() if own.keep_latest()
-                )
+                self._hand_on(route, [tag for tag, it in route.rules.items() if it.keep_latest()])
 
     def restart(self, tags: Container[str]) -> None:
         """The next update of each of these series is a first one."""
         with workers.applying:
             self.apply()
             for route in self.routes:
-                rules = {tag: route.rules.pop(tag) for tag in list(route.rules) if tag in tags}
-                route.hand_on(self._points[tag] for tag, rule in rules.items() if rule.end_line())
+                own = [tag for tag in route.rules if tag in tags]
+                self._hand_on(route, [tag for tag in own if route.rules.pop(tag).end_line()])
+
+    def _hand_on(self, route: Route, tags: list[str]) -> None:
+        route.hand_on(np.array(sorted((self._points[it] for it in tags), key=itemgetter(0)), POINT))
 
     def _block(self, updates: list[Update]) -> Block:
-        _, tags, last_values, _, _, sampled = updates[-1]
-        steps, times, epochs = (np.fromiter(map(itemgetter(i), updates), it) for i, it in _COLUMNS)
-        values = np.fromiter(itertools.chain.from_iterable(map(itemgetter(2), updates)), float)
-        points = np.empty((len(updates) + 1, len(tags)), POINT)
-        new, is_asked = points[1:], np.zeros(len(updates), bool)
-        for own in self.always if not sampled else ():
-            is_asked |= (steps >= own.start) & (steps < own.stop)
+        _, tags, latest, _, _, sampled = updates[-1]
+        steps, rows, times, epochs = (list(map(itemgetter(it), updates)) for it in (0, 2, 3, 4))
+        values = {tag: list(map(itemgetter(index), rows)) for index, tag in enumerate(tags)}
+        ends = {step for own in self.always if not sampled for step in steps if step in own}
         if length := self._epoch_length:
-            epochs = steps // length
-            is_asked |= (steps + 1) % length == 0
-        new["tag"], new["value"] = _numbers_of(tags), values.reshape(new.shape)
-        new.T["step"], new.T["wall_time"], new.T["epoch"] = steps, times, epochs
-        for row, index in np.argwhere(np.isnan(new["value"]))[:1]:
-            self._warn.once("%s is NaN at step %d", tags[index], steps[row])
-        for index, (tag, point) in enumerate(zip(tags, new[-1].copy(), strict=True)):
-            points[0, index], self._points[tag] = self._points.get(tag, point), point
-        self.latest.update(zip(tags, last_values, strict=True))
-        return Block(tags, points, is_asked, sampled)
+            epochs = [step // length for step in steps]
+            ends.update(step for step in steps if (step + 1) % length == 0)
+        for tag, own in values.items():
+            for step in itertools.compress(steps, map(math.isnan, own)):
+                self._warn.once("%s is NaN at step %d", tag, step)
+        points = np.empty((len(steps) + 1, len(tags)), POINT)
+        new = points[1:].T
+        new["step"], new["wall_time"], new["epoch"] = steps, times, epochs
+        new["value"], points["tag"] = list(values.values()), _numbers_of(tags)
+        last = dict(zip(tags, points[-1].tolist(), strict=True))
+        points[0] = [self._points.get(tag, point) for tag, point in last.items()]
+        self._points |= last
+        self.latest.update(zip(tags, latest, strict=True))
+        return Block(steps, values, points, ends, sampled)
 
 
 def _in_blocks(updates: list[Update]) -> Iterator[list[list[Update]]]:

@@ -262,9 +262,9 @@ class Recorder:
                 return
             self._begin(step)
             self.has_updates = bool(tags)
-        self._updates.pending.append(
-            (step, tuple(tags), tuple(values), now(), self._epoch, sampled)
-        )
+        if tags:
+            update = step, tuple(tags), tuple(values), now(), self._epoch, sampled
+            self._updates.pending.append(update)
         if self._outputs.sleepers:
             self._outputs.wake()
         if self._outputs.sharing and not sampled:

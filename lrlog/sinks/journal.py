@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from lrlog.common.messages import Warnings
-from lrlog.points import Point, Settings, as_array, as_columns
+from lrlog.points import TAGS, Point, PointArray, Settings, as_array
 from lrlog.readers.journal import MAX_LINE_BYTES, JournalFile, Line, may_begin_a_line, parse
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Refused, Run, Sink, takes_arrays
@@ -66,10 +66,7 @@ class JournalSink(Sink, JournalFile):
 
     @takes_arrays
     def write(self, points: Sequence[Point]) -> None:
-        lines = list(map(Line, *as_columns(array := as_array(points))))
-        for index in np.flatnonzero(np.isinf(array["value"])):
-            lines[index].value = "Infinity" if array["value"][index] > 0 else "-Infinity"
-        self._opened().append(lines)
+        self._opened().append(_lines_of(as_array(points)))
 
     def write_settings(self, settings: Settings) -> None:
         self._opened().settings.append(settings)
@@ -144,6 +141,15 @@ class _OpenJournal:
                 "give each its own journal= or tag=",
                 self._path,
             )
+
+
+def _lines_of(points: PointArray) -> list[Line]:
+    steps, numbers, values, times = (points[name].tolist() for name in Point._fields[:4])
+    for index in np.flatnonzero(np.isinf(points["value"])):
+        values[index] = "Infinity" if values[index] > 0 else "-Infinity"
+    epochs = np.fmax(points["epoch"], 0).astype(int).astype(object)
+    epochs[np.isnan(points["epoch"])] = None
+    return list(map(Line, steps, map(TAGS.__getitem__, numbers), values, times, epochs.tolist()))
 
 
 def _new_path() -> Path:
