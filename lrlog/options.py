@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from lrlog.checks import CODES
-from lrlog.common.arguments import FieldError, flag, is_whole, whole
+from lrlog.common.arguments import FieldError, as_step, flag, is_whole, whole
 from lrlog.common.messages import suggest
 from lrlog.common.tags import DEFAULT_TAG, EXTRAS
 from lrlog.planning.sources import Source, as_sources
@@ -58,9 +58,11 @@ class Options:
         on_change = True if self.on_change is None else self.on_change
         self.cadence = Cadence.of(update_freq, on_change, self.corners)
         self.window = as_window(self.start_step, self.end_step)
-        for name, least in (("steps_per_epoch", 1), ("total_steps", 1), ("step", 0)):
+        for name in ("steps_per_epoch", "total_steps"):
             if (value := getattr(self, name)) is not None:
-                setattr(self, name, whole(name, value, least))
+                setattr(self, name, whole(name, value, minimum=1))
+        if self.step is not None:
+            self.step = as_step(whole("step", self.step))
         if not isinstance(self.tag, str) or not self.tag:
             raise FieldError("tag", "a name such as 'lr'", self.tag)
         is_word = isinstance(self.journal, str) and self.journal.lower() in ("", "true", "false")

@@ -264,4 +264,6 @@ def test_a_step_that_no_tracker_could_store_is_refused():
         log.record(0, 0.1)
         with pytest.raises(ValueError, match="within 64 bits"):
             log.record(2**63, 0.1)
+    with pytest.raises(ValueError, match="within 64 bits"):
+        lrlog.Options(step=2**63)
     assert steps(sink.points) == [0]
