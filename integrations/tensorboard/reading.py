@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Container, Iterator
 from pathlib import Path
 
@@ -67,11 +68,15 @@ class TensorBoardRun(Readable):
         return (item for item in items if not isinstance(item, tuple))
 
     def _files(self) -> Iterator[tuple[str, Iterator[bytes]]]:
-        """The name and the records of each."""
+        """Each one's name and records. Within a second, a process's tenth follows its ninth."""
         folder = folder_at(self.log_dir)
-        for name in folder.files():
+        for name in sorted(folder.files(), key=_with_padded_numbers):
             with folder.open(name) as file:
                 yield name, unframe(file)
+
+
+def _with_padded_numbers(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 def _is_event_file(path: Path) -> bool:

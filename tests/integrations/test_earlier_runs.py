@@ -1,5 +1,7 @@
 """A later run in the place of an earlier one: folds, a second start, or a resume of the weights."""
 
+from pathlib import Path
+
 import mlflow
 import pytest
 import torch
@@ -83,3 +85,11 @@ def test_sync_delivers_the_latest_run_alone(command):
     train([], 0.25, updates=2, journal="run.jsonl")
     command("sync", "run.jsonl", "--to", "tensorboard:tb")
     assert [point[:3] for point in lrlog.read("tb")] == [(s, "learning_rate", 0.25) for s in (0, 1)]
+
+
+def test_event_files_of_one_second_are_read_in_the_order_of_their_numbers():
+    for number, first in ((9, 0), (10, 8)):
+        with SummaryWriter(f"tb{number}") as writer:
+            train(writer, 0.5, step=first)
+        next(Path(f"tb{number}").iterdir()).rename(f"events.out.tfevents.1.host.7.{number}")
+    assert [point.step for point in lrlog.read("tensorboard:.")] == list(range(16))
