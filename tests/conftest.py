@@ -1,7 +1,9 @@
+import gc
 import logging
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -20,7 +22,11 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo",
     AWS_EC2_METADATA_DISABLED="true",
     TF_CPP_MIN_LOG_LEVEL="2",
+    OMP_NUM_THREADS="1",  # the tests run side by side
 )
+_tests = Path(__file__).parent
+_paths = _tests / "support" / "site", _tests, os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, _paths)))
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
@@ -39,6 +45,13 @@ def pytest_runtest_call():
         if "needs wandb" in str(error):
             pytest.skip(str(error))
         raise
+
+
+@pytest.fixture(autouse=True)
+def _few_objects():
+    """With three frameworks loaded, each full collection would take a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

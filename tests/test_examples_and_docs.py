@@ -89,7 +89,8 @@ def test_a_pages_code_runs_and_prints_what_it_says(page):
     """The blocks of a page run as one program. A comment after `print(...)` is its output."""
     Path("recipe.yaml").write_text((ROOT / "examples" / "recipe.yaml").read_text())
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-    printed = python(code).stdout.splitlines()
+    needs = "1" if "keras.callbacks.TensorBoard" in code else ""
+    printed = python(code, TENSORBOARD_NEEDS_TENSORFLOW=needs).stdout.splitlines()
     for promised in re.findall(r"^ *print\(.*\)  # (.*)$", code, re.M):
         assert promised in printed
 

@@ -10,10 +10,7 @@ SCRIPT = ROOT / "tests" / "support" / "deepspeed_training.py"
 
 def launch(part, ranks):
     place = ("--master-addr=127.0.0.1", f"--master-port={free_port()}", f"--nproc-per-node={ranks}")
-    tests = str(ROOT / "tests")
-    done = run(
-        sys.executable, "-m", "torch.distributed.run", *place, SCRIPT, part, PYTHONPATH=tests
-    )
+    done = run(sys.executable, "-m", "torch.distributed.run", *place, SCRIPT, part)
     return done.stdout.count("checked:")
 
 

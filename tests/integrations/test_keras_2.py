@@ -8,7 +8,7 @@ from lrlog.integrations.tf_keras import (
     LearningRateSchedule,
     LRModifierCallback,
 )
-from support import ROOT, pairs, python, steps, values
+from support import pairs, python, steps, values
 from support.keras_fitting import fit, keras_2, own_rate
 from support.situations import EPOCHS, FOR_KERAS_2, SCHEDULE, check, each
 
@@ -112,7 +112,7 @@ def test_the_native_form_survives_saving():
     model.save("model.keras")
     fit(keras.models.load_model("model.keras"), 2, [LearningRateLoggingCallback([], journal="run")])
     """
-    python(source, PYTHONPATH=str(ROOT / "tests"))
+    python(source)
     assert pairs(lrlog.read("run")) == [(3, SCHEDULE(3)), (4, SCHEDULE(4))]
 
 
