@@ -8,19 +8,23 @@ export MLFLOW_DISABLE_TELEMETRY := true
 export DO_NOT_TRACK := true
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-oldest docs bench browser-test pictures
+.PHONY: demo test all-tests types test-oldest docs bench browser-test pictures
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-# Keras fixes its backend at import, so its tests run once for each, side by side.
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadfile
-	$(MAKE) --jobs 2 --output-sync keras-on-jax keras-on-torch
+	$(MAKE) --jobs 2 --output-sync all-tests types keras-on-jax keras-on-torch
 
+all-tests: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadfile
+
+types: .venv/installed
+	$(BIN)/mypy
+
+# Keras fixes its backend at import, so its tests run once for each.
 keras-on-%: .venv/installed
 	KERAS_BACKEND=$* $(BIN)/pytest tests/integrations/test_keras*.py -m keras
 
