@@ -125,7 +125,7 @@ class Updates:
 
 
 def _in_blocks(updates: list[Update]) -> Iterator[list[list[Update]]]:
-    """Several at a time, as optimizers take turns: until a series goes back or changes company."""
+    """Several at a time, as optimizers take turns: until a step goes back, or the groups change."""
     blocks: dict[tuple[str, ...], list[Update]] = {}
     series: set[str] = set()
     for update in updates:
