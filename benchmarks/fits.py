@@ -17,7 +17,7 @@ from lrlog.schedules import Cosine
 UPDATES = 300
 SCHEDULE = Cosine(1e-3, UPDATES, 1e-4).with_warmup(10, 1e-4)
 LOADING = 0.004  # seconds a batch
-MEASURING = 180  # seconds a row
+MEASURING = 120  # seconds a row
 
 
 def slowdowns(bare, ours, theirs):
