@@ -67,8 +67,8 @@ def _deliver(run: RunLog, there: RunLog, sink: Sink) -> int:
             missing += is_new
             yield point
 
-    points = in_step_order(map(owed, run.tags))
-    for batch in sources.with_progress(batches(points, sink.batch_size), "delivering"):
+    points, size = in_step_order(map(owed, run.tags)), min(sink.batch_size, Sink.batch_size)
+    for batch in sources.with_progress(batches(points, size), "delivering"):
         sink.write(batch)
     return missing
 
