@@ -15,7 +15,6 @@ from lrlog.analysis.runs import RunLog, in_step_order, points_of
 from lrlog.cli import sources
 from lrlog.common.credentials import redact
 from lrlog.points import Point, Settings
-from lrlog.readers.finding import form_of
 from lrlog.readers.journal import JournalFile
 from lrlog.sinks import trackers
 from lrlog.sinks.base import Refused, Sink
@@ -24,7 +23,7 @@ _SAME_MOMENT = 0.0006  # seconds; MLflow rounds times to the millisecond
 
 
 def sync(journal: Path, target: str) -> None:
-    if form_of(journal) is not JournalFile:
+    if not JournalFile.at(str(journal)):
         raise ValueError(f"{journal}, line 1: not a journal")
     if not (run := JournalFile(journal).read_run(None, True, sources.with_progress)).curves:
         raise ValueError(f"{journal} holds no points")

@@ -12,7 +12,8 @@ from lrlog.analysis.runs import RunLog
 from lrlog.common.arguments import numeric
 from lrlog.points import Point, Settings
 from lrlog.readers.base import Progress, Tags
-from lrlog.readers.log_file import LogFile, open_text
+from lrlog.readers.log_file import LogFile, head_of, open_text
+from lrlog.sinks.files import local_path
 
 MAX_LINE_BYTES = 1 << 20
 
@@ -42,6 +43,14 @@ class JournalFile(LogFile):
         first, ending, _ = head.lstrip().partition("\n")
         is_torn = may_begin_a_line(first) and not (ending or first.endswith("}"))
         return is_torn or bool(parse(first))
+
+    @classmethod
+    def at(cls, address: str) -> list["JournalFile"]:
+        """In a folder, those among the `.jsonl` files."""
+        if (path := local_path(address)) is None:
+            return []
+        files = sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]
+        return [cls(file) for file in files if file.is_file() and cls.is_form_of(head_of(file))]
 
     def read_run(self, tags: Tags, with_plan: bool = False, progress: Progress = iter) -> RunLog:
         special: list[Line] = []

@@ -171,3 +171,11 @@ def test_a_journal_that_a_shell_saved_as_utf_16_is_read_the_same():
         log.record(0, {"é": 0.1})
     Path("copy.txt").write_text(Path("run.jsonl").read_text("utf-8"), "utf-16")
     assert lrlog.read("copy.txt") == lrlog.read("run.jsonl") != []
+
+
+def test_at_gives_the_journals_that_an_address_names():
+    with lrlog.Recorder([], journal="runs/a.jsonl") as log:
+        log.record(0, 0.1)
+    Path("runs/other.jsonl").write_text('{"loss": 1}\n')
+    for address in ("runs", "runs/a.jsonl"):
+        assert [sink.path for sink in lrlog.JournalSink.at(address)] == [log.journal]
