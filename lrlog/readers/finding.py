@@ -104,7 +104,8 @@ def _logs_in(folder: Path) -> list[Sequence[Readable]]:
     files = defaultdict(list)
     for file in sorted(it for it in folder.rglob("*") if it.suffix.lower() in _SUFFIXES):
         with contextlib.suppress(OSError):
-            files[file.is_file() and form_of(file)].append(file)
+            if file.is_file() and (form := form_of(file)):
+                files[form].append(file)
     return [form.runs_among(files[form]) for form in _forms()]
 
 

@@ -83,10 +83,8 @@ class Monitor:
             began = time.thread_time()
             with workers.applying:  # so that it has all of an update's groups, or none
                 last_steps, points = self._catch_up(), self.points.pop(len(self.points))
-            curves, is_new = (
-                self._history.collect(points),
-                len(points) or last_steps != self._last_steps,
-            )
+            curves = self._history.collect(points)
+            is_new = len(points) > 0 or last_steps != self._last_steps
             self._last_steps = last_steps
             if curves and (is_new or is_over):
                 last = max(last_steps.values(), default=-1)
