@@ -8,7 +8,7 @@ from lrlog.common.messages import not_an_optimizer, suggesting
 from lrlog.common.packages import loaded
 from lrlog.common.tags import DEFAULT_TAG
 from lrlog.options import Checks, Journal, Options, RateReader
-from lrlog.planning.sources import ScheduleLike
+from lrlog.recipes.sources import ScheduleLike
 from lrlog.recording.adapter import Adapter
 from lrlog.recording.recorder import Recorder
 from lrlog.rule import OnChange, UpdateFreq

@@ -12,7 +12,7 @@ from lrlog.common.messages import CannotFollow, log, suggesting
 from lrlog.common.tags import DEFAULT_TAG
 from lrlog.delivery.outputs import as_journal
 from lrlog.options import Checks, Journal, Options, RateReader
-from lrlog.planning.sources import ScheduleLike
+from lrlog.recipes.sources import ScheduleLike
 from lrlog.recording.adapter import Adapter
 from lrlog.recording.recorder import Recorder
 from lrlog.rule import OnChange, UpdateFreq

@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from lrlog.options import Options
     from lrlog.planning.info import ScheduleInfo
     from lrlog.points import Point
-    from lrlog.readers.api import check, explain, read
+    from lrlog.loading.api import check, explain, read
     from lrlog.recipes.modifiers import (
         LearningRateFunctionModifier,
         LearningRateModifier,
@@ -85,7 +85,7 @@ else:
         "recipes.recipe": ("Recipe",),
         "schedules.registry": ("create_lr_scheduler", "register_lr_scheduler"),
         "planning.info": ("ScheduleInfo",),
-        "readers.api": ("check", "explain", "read"),
+        "loading.api": ("check", "explain", "read"),
         "analysis.explaining": ("Explanation",),
         "recording.adapter": ("Adapter",),
         "recording.recorder": ("Recorder",),

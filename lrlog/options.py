@@ -11,7 +11,7 @@ from lrlog.checks import CODES
 from lrlog.common.arguments import FieldError, as_step, flag, is_whole, whole
 from lrlog.common.messages import suggest
 from lrlog.common.tags import DEFAULT_TAG, EXTRAS
-from lrlog.planning.sources import Source, as_sources
+from lrlog.recipes.sources import Source, as_sources
 from lrlog.rule import Cadence, OnChange, UpdateFreq
 from lrlog.schedules.lengths import Length, as_length
 from lrlog.sinks.journal import JournalSink

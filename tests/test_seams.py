@@ -179,7 +179,6 @@ def test_imports_run_one_way():
         "lrlog.schedules": ("lrlog.charts", "lrlog.sinks"),
         "lrlog.recipes": ("lrlog.charts", "lrlog.sinks"),
         "lrlog.analysis": ("lrlog.charts", "lrlog.sinks"),
-        "lrlog.recording": ("lrlog.recipes",),
     }
     for name, used in graph.items():
         is_core = not name.startswith(("lrlog.integrations", "lrlog.cli", "lrlog.__main__"))

@@ -10,7 +10,7 @@ from lrlog.common.messages import log
 from lrlog.common.packages import loaded
 from lrlog.integrations import KERAS_CALLBACKS
 from lrlog.integrations.keras.optimizer import OptimizerView
-from lrlog.sinks.files import local_path
+from lrlog.common.paths import local_path
 
 _offsets: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()  # by optimizer
 

@@ -20,7 +20,7 @@ from lrlog.integrations.tensorboard.stream import Stream
 from lrlog.points import Point, Settings, as_array
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Run, Sink, TrainerRuns, takes_arrays
-from lrlog.sinks.files import local_path
+from lrlog.common.paths import local_path
 
 
 class TensorBoardSink(Sink, TensorBoardRun):

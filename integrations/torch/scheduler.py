@@ -8,7 +8,7 @@ from lrlog.integrations.torch.driver import Driver
 from lrlog.options import Options
 from lrlog.planning.binding import BoundSchedule
 from lrlog.planning.length import RunLength
-from lrlog.planning.sources import ScheduleLike, as_source
+from lrlog.recipes.sources import ScheduleLike, as_source
 
 
 class LRScheduler(torch.optim.lr_scheduler.LRScheduler):

@@ -16,7 +16,7 @@ from lrlog.analysis.runs import RunLog
 from lrlog.cli import sources
 from lrlog.common.messages import printable
 from lrlog.common.tags import DEFAULT_TAG
-from lrlog.readers.finding import find_one, with_points
+from lrlog.loading.finding import find_one, with_points
 from lrlog.recipes.recipe import Recipe
 from lrlog.schedules.base import Schedule
 

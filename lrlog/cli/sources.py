@@ -10,7 +10,7 @@ import click
 
 from lrlog.analysis.runs import RunLog
 from lrlog.common.credentials import redact
-from lrlog.readers import finding
+from lrlog.loading import finding
 from lrlog.recipes import files
 from lrlog.recipes.recipe import Recipe
 from lrlog.schedules.base import Schedule

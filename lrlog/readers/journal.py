@@ -13,7 +13,7 @@ from lrlog.common.arguments import numeric
 from lrlog.points import Point, Settings
 from lrlog.readers.base import Progress, Tags
 from lrlog.readers.log_file import LogFile, head_of, open_text
-from lrlog.sinks.files import local_path
+from lrlog.common.paths import local_path
 
 MAX_LINE_BYTES = 1 << 20
 

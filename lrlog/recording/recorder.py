@@ -18,7 +18,7 @@ from lrlog.delivery.updates import Route, Updates
 from lrlog.options import EVERY_STEP, Checks, Journal, Options, as_window
 from lrlog.planning.info import ScheduleInfo
 from lrlog.planning.planner import Planner
-from lrlog.planning.sources import ScheduleLike
+from lrlog.recipes.sources import ScheduleLike
 from lrlog.recording import exit
 from lrlog.recording.adapter import Adapter
 from lrlog.recording.manual import ManualAdapter

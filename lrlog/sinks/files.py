@@ -2,11 +2,8 @@
 
 import contextlib
 import itertools
-import os
-import re
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import unquote
 
 
 def append(path: Path, data: bytes) -> int:
@@ -26,17 +23,6 @@ def append(path: Path, data: bytes) -> int:
                 file.truncate(size)
             raise
     return size
-
-
-def local_path(location: str | os.PathLike[str]) -> Path | None:
-    """The absolute path that a path or a `file://` URL names, and None for any other URL."""
-    text = os.fspath(location)
-    if "://" not in text:
-        return Path(text).expanduser().absolute()
-    scheme, _, rest = text.partition("://")  # a # or a ? is a part of the name
-    if scheme.lower() not in ("file", "local"):
-        return None
-    return Path(re.sub(r"^(localhost(?=/))?(/(?=[A-Za-z]:/))?", "", unquote(rest))).absolute()
 
 
 def first_free(numbered: Callable[[int], Path]) -> Path:

@@ -15,7 +15,8 @@ from lrlog.points import TAGS, Point, PointArray, Settings, as_array
 from lrlog.readers.journal import MAX_LINE_BYTES, JournalFile, Line, may_begin_a_line, parse
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Refused, Run, Sink, takes_arrays
-from lrlog.sinks.files import append, first_free, local_path
+from lrlog.common.paths import local_path
+from lrlog.sinks.files import append, first_free
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 

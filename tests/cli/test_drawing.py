@@ -11,7 +11,7 @@ from lrlog.charts.chart import Chart, NamedCurve
 from lrlog.cli import drawing
 from lrlog.cli.drawing import in_epochs
 from lrlog.cli.sources import with_progress
-from lrlog.readers.finding import find_one
+from lrlog.loading.finding import find_one
 from lrlog.schedules import Cosine, OneCycle, Triangular
 from support import FIXTURES, python, run
 from support.runs import RECIPE, file, journal

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import lrlog
-from lrlog.readers.finding import find_one
+from lrlog.loading.finding import find_one
 from support import FIXTURES, pairs
 from support.runs import journal
 from support.trackers import mlflow_pairs, tensorboard_pairs

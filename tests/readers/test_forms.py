@@ -11,7 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 import lrlog
 from lrlog.readers import text_file
-from lrlog.readers.finding import find_one
+from lrlog.loading.finding import find_one
 from support.runs import file
 
 RATES = [(10, 0.001), (20, 0.0005), (30, 0.00025)]

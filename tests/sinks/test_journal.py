@@ -160,7 +160,7 @@ def test_numbers_that_were_saved_as_text_read_the_same():
 
 @pytest.mark.parametrize("scheme", ["file", "local"])
 def test_a_url_of_a_file_leads_where_it_says(scheme):
-    from lrlog.sinks.files import local_path
+    from lrlog.common.paths import local_path
 
     assert local_path(f"{scheme}:///x/a b#1/run%3F") == Path("/x/a b#1/run?")
     assert local_path(f"{scheme}:///C:/runs") == Path("C:/runs").absolute()

@@ -28,7 +28,7 @@ from lrlog.readers.log_file import PIPED, LogFile, head_of
 from lrlog.readers.text_file import MAX_FILE_BYTES
 from lrlog.sinks import trackers
 from lrlog.sinks.base import Refused
-from lrlog.sinks.files import local_path
+from lrlog.common.paths import local_path
 from lrlog.sinks.memory import MemorySink
 
 Names = str | Collection[str] | None

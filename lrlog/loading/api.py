@@ -9,7 +9,7 @@ from lrlog.checks import check_run
 from lrlog.common.arguments import whole
 from lrlog.common.messages import log
 from lrlog.points import Point
-from lrlog.readers.finding import Names, as_set, find_one, with_points
+from lrlog.loading.finding import Names, as_set, find_one, with_points
 
 
 def read(source: Any, tags: Names = None, *, plan: bool = False) -> list[Point]:
