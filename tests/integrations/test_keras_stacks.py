@@ -351,6 +351,21 @@ def test_a_model_of_format_1_opens_and_goes_on():
     assert pairs(sink.points) == [(3, close_to(0.075)), (4, 0.1)]
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_model_of_a_later_format_opens_and_goes_on(version):
+    model = keras.saving.load_model(FIXTURES / f"model-v{version}.keras")
+    sink, callback = every_update()
+    fit(model, 2, [callback])
+    assert pairs(sink.points) == [(3, close_to(0.075)), (4, close_to(0.1))]
+
+
+def test_pickled_callbacks_of_format_3_still_work():
+    callbacks = pickle.loads((FIXTURES / "keras-callbacks-v3.pickle").read_bytes())
+    fit(model := model_for(SGD(0.125), 6), 6, callbacks)
+    assert model.moves() == [0.125, 0.125, 0.5, 0.375, 0.25, 0.25]
+    assert values(lrlog.read(callbacks[0].journal)) == model.moves()
+
+
 def test_pickled_callbacks_of_format_1_still_work():
     callbacks = pickle.loads((FIXTURES / "keras-callbacks-v1.pickle").read_bytes())
     fit(model := model_for(SGD(0.5), 12), 4, callbacks, epochs=3)
