@@ -29,10 +29,11 @@ keras-on-%: .venv/installed
 	KERAS_BACKEND=$* $(BIN)/pytest tests/integrations/test_keras*.py -m keras
 
 OLDEST_TESTS := situations_torch keras_2 keras_census torch_census torch_lars optax trackers guests \
-	remote beside_the_loss
+	beside_the_loss
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -n 2 --dist loadfile tests/cli tests/readers tests/test_package.py \
+		tests/integrations/to_tensorboard tests/integrations/to_mlflow tests/integrations/to_wandb \
 		$(OLDEST_TESTS:%=tests/integrations/test_%.py)
 
 docs: .venv/installed

@@ -1,14 +1,9 @@
 """The rate is in the trainer's own TensorBoard run, and in the W&B row of its update's loss."""
 
-import json
-import time
-from pathlib import Path
-
 import keras
 import lightning
 import numpy as np
 import pytest
-import torch
 import transformers
 import wandb
 from lightning.pytorch import loggers
@@ -18,9 +13,8 @@ import lrlog
 from lrlog.integrations import keras as for_keras
 from lrlog.integrations import lightning as for_lightning
 from lrlog.integrations import transformers as for_trainer
-from support import close_to, pairs, steps, values, wait_until
+from support import close_to, values
 from support.lightning_training import QUIET, module_for
-from support.servers import Server, request
 from support.situations import Situation
 from support.trackers import mlflow_pairs, tensorboard_pairs, wandb_rows
 from support.trainer_training import trainer_for
@@ -70,57 +64,6 @@ def in_keras(each_epoch, is_resumed):
 LOSSES = {in_lightning: "flat", in_the_trainer: "train/loss", in_keras: "epoch_loss"}
 
 
-@pytest.mark.parametrize("fit", LOSSES, ids=lambda it: it.__name__)
-def test_both_of_tensorboards_readers_show_the_loss_and_the_rate_live_and_after_a_resume(
-    fit, warned
-):
-    def served(server, tag):
-        status, body = request(
-            server.port, "GET", f"/data/plugin/scalars/scalars?run=a/train&tag={tag}"
-        )
-        return [(step, value) for _, step, value in json.loads(body)] if status == 200 else []
-
-    def look():
-        if len(looks) == 2:  # at the start of the third epoch
-            for server in servers:
-                wait_until(lambda it=server: len(served(it, "learning_rate")) == 24)
-                wait_until(lambda it=server: served(it, LOSSES[fit]))
-        looks.append(None)
-
-    looks, arguments = [], ("tensorboard.main", "--logdir=logs", "--reload_interval=1")
-    Path("logs").mkdir()
-    with (
-        Server(*arguments, "--load_fast=true") as fast,
-        Server(*arguments, "--load_fast=false") as in_python,
-    ):
-        servers = fast, in_python
-        first = pairs(lrlog.read(fit(look, False).journal))
-        for server in servers:
-            wait_until(lambda it=server: len(served(it, LOSSES[fit])) == 4)
-        losses = served(fast, LOSSES[fit])
-        time.sleep(1)  # the files are named by the second
-        fit(look, True)
-        expected = [(step, close_to(rate)) for step, rate in first]
-        wait_until(lambda: len(served(in_python, LOSSES[fit])) == 6)  # it keeps both attempts
-        for server in servers:
-            wait_until(lambda it=server: served(it, "learning_rate") == expected)
-            assert dict(served(server, LOSSES[fit])).keys() == dict(losses).keys()
-    assert pairs(lrlog.read("logs")) == expected and len(expected) == 48
-    assert [it.parent.name for it in Path("logs").rglob("*tfevents*")] == ["train"] * 2
-    assert warned() == []
-
-
-@pytest.mark.parametrize(
-    "fit", [*LOSSES, lambda *it: in_the_trainer(*it, "tensorboardX")], ids=lambda it: it.__name__
-)
-def test_the_rate_goes_into_the_trainers_own_file(fit, warned):
-    expected = [
-        (step, close_to(rate)) for step, rate in pairs(lrlog.read(fit(lambda: None, False).journal))
-    ]
-    assert tensorboard_pairs("logs/a/train") == pairs(lrlog.read("logs")) == expected
-    assert (len(expected), len(list(Path("logs").rglob("*tfevents*"))), warned()) == (48, 1, [])
-
-
 def test_a_modules_own_learning_rate_keeps_its_name_in_every_tracker(mlflow_store):
     module = module_for(SMOOTH)
     step = module.training_step
@@ -141,65 +84,3 @@ def test_a_modules_own_learning_rate_keeps_its_name_in_every_tracker(mlflow_stor
     assert [value for _, value in tensorboard_pairs(board.log_dir, "lrlog/learning_rate")] == ours
     for source in (board.log_dir, f"mlflow:{flow.run_id}", run.experiment):
         assert values(lrlog.read(source)) == ours
-
-
-def test_a_run_with_the_subfolder_of_earlier_versions_still_opens():
-    with (
-        torch.utils.tensorboard.SummaryWriter("tb") as writer,
-        lrlog.Recorder(lrlog.TensorBoardSink("tb/lrlog")) as log,
-    ):
-        writer.add_scalar("train/learning_rate", 7, 1)
-        log.record(0, 0.5)
-    assert pairs(lrlog.read("tb")) == [(0, 0.5)]
-
-
-@pytest.mark.parametrize("trainer", ["Lightning", "the Trainer"])
-def test_each_of_a_trainers_wandb_rows_has_the_rate_of_its_update(trainer):
-    if trainer == "Lightning":
-        module, ours = module_for(SMOOTH), [for_lightning.LearningRateLoggingCallback()]
-        step, model = module.training_step, module.ledger
-        module.training_step = lambda *it: module.log("train/loss", 1.0) or step(*it)
-        lightning.Trainer(
-            max_epochs=4, logger=loggers.WandbLogger(), log_every_n_steps=5, callbacks=ours, **QUIET
-        ).fit(module)
-    else:
-        ours = [for_trainer.LearningRateLoggingCallback()]
-        (fitted := trainer_for(SMOOTH, ours, report_to="wandb", logging_steps=5)).train()
-        model = fitted.model
-    (run := wandb.run).finish()
-    rates = [row.get("learning_rate") for row in wandb_rows(run) if "train/loss" in row]
-    assert rates == close_to([-weight for weight in model.weights()[0][4::5]])
-
-
-@pytest.mark.parametrize(("seconds", "is_handed_over"), [(0.1, True), (0.0, False)])
-def test_the_training_thread_hands_a_point_over_only_where_that_costs_under_1_percent(
-    seconds, is_handed_over, monkeypatch
-):
-    class Shared(lrlog.MemorySink):
-        shares_rows, interval = True, 1000
-
-        def write_newest(self, points, trainer_logs):
-            clock[0] += 0.0009
-            handed.extend(steps(points))
-
-    clock, handed, in_time = [0.0], [], []
-    monkeypatch.setattr(
-        lrlog.delivery.handover, "time", type("Time", (), {"monotonic": lambda: clock[0]})
-    )
-    with lrlog.Recorder(Shared(), update_freq="batch") as log:
-        for step in range(100):
-            clock[0] += seconds
-            log.record(step, 0.5)
-            in_time.append(handed[-1:] == [step])
-    assert all(in_time) if is_handed_over else sum(in_time) < 15
-    assert handed[-1] == 99
-
-
-def test_each_row_of_a_loop_that_can_afford_it_has_the_rate_of_its_update(monkeypatch):
-    monkeypatch.setattr(lrlog.delivery.handover, "_MOST_SAVED", 1000.0)
-    with wandb.init(project="test") as run, lrlog.Recorder() as log:
-        for step in range(8):
-            log.record(step, 1 / (step + 1))
-            run.log({"loss": step})
-    rows = [row for row in wandb_rows(run) if "loss" in row]
-    assert [row.get("learning_rate") for row in rows] == [None, *(1 / n for n in range(2, 9))]
