@@ -12,6 +12,7 @@ from lrlog.cli.main import main
 
 # Set before any tracker is imported, and inherited by every process that a test starts.
 os.environ.update(
+    LRLOG_DEBUG="1",  # so that the error guard hides no bug
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
     WANDB_SILENT="true",
@@ -80,7 +81,8 @@ def warned(caplog):
     caplog.set_level(logging.WARNING, logger="lrlog")
 
     def so_far():
-        messages = (record.getMessage() for record in caplog.records if record.name == "lrlog")
+        records = (record for record in caplog.records if record.name == "lrlog")
+        messages = (record.getMessage().removeprefix("lrlog: ") for record in records)
         return [message for message in messages if not message.startswith("no tracker was found")]
 
     return so_far

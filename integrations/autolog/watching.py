@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lrlog.analysis.findings import ScheduleError
-from lrlog.common.messages import CannotFollow, Warnings, log, suggest
+from lrlog.common.messages import CannotFollow, Warnings, logger, suggest
 from lrlog.delivery import outputs
 from lrlog.integrations.callback import LoggingCallback
 from lrlog.integrations.tensorboard.writers import folder_of
@@ -56,15 +56,14 @@ class Watcher:
         self._is_in_lightning = False
         # The script's own handlers may write to its standard output.
         self._handler = logging.StreamHandler()
-        self._handler.setFormatter(logging.Formatter("lrlog: %(message)s"))
-        log.addHandler(self._handler)
-        log.propagate = False
+        logger.addHandler(self._handler)
+        logger.propagate = False
 
     def close(self) -> None:
         for trial in filter(None, [*self._trials.values(), *self._logged]):
             trial.close()
-        log.removeHandler(self._handler)
-        log.propagate = True
+        logger.removeHandler(self._handler)
+        logger.propagate = True
 
     @contextlib.contextmanager
     def around(

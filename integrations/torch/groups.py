@@ -55,7 +55,7 @@ def param_groups(
         if not isinstance(rule, Mapping) or "pattern" not in rule:
             raise ValueError(f"the group {name!r} needs a rule such as {{'pattern': 'bias'}}")
         for key in rule.keys() - _KEYS:
-            raise ValueError(f"unknown key {key!r} in the group {name!r}; {suggest(key, _KEYS)}")
+            raise ValueError(f"unknown key {key!r} in the group {name!r}. {suggest(key, _KEYS)}")
         patterns = Patterns(f"the group {name!r}", rule["pattern"])
         patterns.warn_of_unused(all_names)
         members = [item for item in rest if patterns.match(item[0])]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from lrlog.common.guard import ReachesUser
+
 
 class _Fields(NamedTuple):
     code: str
@@ -34,11 +36,14 @@ class Finding(_Fields):
     def _asdict(self) -> dict[str, Any]:
         return super()._asdict() | {"cause": self.cause}
 
+    def _replace(self, **changes: Any) -> "Finding":
+        return Finding(**self._asdict() | changes)
+
     def __str__(self) -> str:
         return f"[{self.code}] {self.message}"
 
 
-class ScheduleError(RuntimeError):
+class ScheduleError(ReachesUser, RuntimeError):
     """Stops a run that has `checks="raise"`.
 
     Attributes:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from lrlog.common.credentials import redact
-from lrlog.common.messages import log, printable
+from lrlog.common.messages import PREFIX, logger, printable
 
 _COUNT = click.IntRange(min=1, max=2**53)
 
@@ -158,8 +158,8 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Warnings wait for the end, so that a mistake is the only line on standard error.
-    log.addHandler(logging.StreamHandler(warnings := io.StringIO()))
-    log.propagate = False
+    logger.addHandler(logging.StreamHandler(warnings := io.StringIO()))
+    logger.propagate = False
     try:
         status = lrlog.main(sys.argv[1:] or ["--help"], "lrlog", standalone_mode=False)
     except click.Abort:
@@ -171,7 +171,7 @@ def main() -> NoReturn:
     except Exception as error:  # each tracker has errors of its own
         _fail(f"{type(error).__name__}: {error}")
     for message in dict.fromkeys(warnings.getvalue().splitlines()):
-        click.echo(f"lrlog: warning: {message}", err=True)
+        click.echo(f"lrlog: warning: {message.removeprefix(PREFIX)}", err=True)
     sys.exit(status or 0)
 
 

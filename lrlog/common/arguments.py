@@ -8,10 +8,11 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
+from lrlog.common.guard import ReachesUser
 from lrlog.common.packages import loaded
 
 
-class FieldError(ValueError):
+class FieldError(ReachesUser, ValueError):
     """A bad argument. It carries its name, so that a file's reader can point to its line."""
 
     def __init__(self, field: str, expected: str, value: object) -> None:

@@ -1,61 +1,83 @@
-"""Helpers for the warnings and errors that users read."""
+"""How lrlog's warnings reach the user, and helpers for wording errors."""
 
+import contextlib
 import difflib
 import functools
 import inspect
 import logging
-from collections.abc import Callable, Iterable
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 from lrlog.common.credentials import redact, redact_uris
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+PREFIX = "lrlog: "  # Each message has it, because a handler's format may not name the logger.
+
 SCALED_BY_PARAMETER = (
-    "this optimizer gives each parameter a step size of its own, so no one number was applied; "
-    "to log a number of your choice, pass rate_reader="
+    "this optimizer gives each parameter a step size of its own, so no one number was applied. "
+    "To log a number of your choice, pass rate_reader="
 )
+
+_MAX_NAME_LENGTH = 100  # Comparing a longer name with the known ones would only waste time.
+_MAX_NAMES_LISTED = 30
+
+logger = logging.getLogger("lrlog")
+if logger.level == logging.NOTSET:
+    # Without a level of its own, importing mlflow.pytorch would silence it through the root's.
+    logger.setLevel(logging.WARNING)
+
+# An object is in this set while its trainer draws a progress bar other than tqdm's.
+progress_bar_owners: weakref.WeakSet[object] = weakref.WeakSet()
 
 
 class Unknown(Exception):
-    """Says why the value of a series cannot be known."""
+    """The reason why the value of a series cannot be known."""
 
 
 class CannotFollow(TypeError):
-    """An optimizer whose updates lrlog cannot see. A callback that only logs warns of it."""
+    """The reason why lrlog cannot see an optimizer's updates.
+
+    `lrlog.attach` raises it. A callback that only logs turns it into a warning.
+    """
 
 
-def not_an_optimizer(value: object) -> CannotFollow:
-    packages = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
-    way_out = "in Keras use LearningRateLoggingCallback, and in any other loop lrlog.Recorder"
-    if packages & {"keras", "tf_keras"}:
-        way_out = (
-            "for Keras, give fit a lrlog.integrations.keras.LearningRateLoggingCallback, or in a "
-            "loop of your own call lrlog.Recorder().record(step, rate) before each update"
-        )
-    elif packages & {"optax", "flax"}:
-        way_out = "for optax, use lrlog.integrations.optax.StateRecorder"
-    return CannotFollow(
-        f"expected a torch optimizer or one of lrlog.optimizers, got {type(value).__name__}; "
-        + way_out
-    )
+class _Log:
+    """Sends warnings to the Python logger `lrlog`, without credentials or control characters."""
+
+    def warning(self, message: str, *details: object, command: str = "") -> None:
+        """Log a warning.
+
+        Args:
+            message: The text, with a `%` placeholder for each of `details`.
+            *details: The values for the placeholders.
+            command: A shell command to end the text with. Only its URIs are redacted, so that it
+                still works when a password is also one of its words.
+        """
+        if not logger.isEnabledFor(logging.WARNING):
+            return
+        text = redact(message % details if details else message) + redact_uris(command)
+        with _clear_of_progress_bars():
+            logger.warning("%s%s", PREFIX, printable(text), stacklevel=2)
 
 
-def printable(text: str) -> str:
-    """`text` with what a terminal would act on, or could not encode, spelt out."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+log = _Log()
 
 
-def _make_safe(record: logging.LogRecord) -> bool:
-    command = redact_uris(getattr(record, "command", ""))  # which must still work
-    record.msg, record.args = printable(redact(record.getMessage()) + command), None
-    return True
-
-
-log = logging.getLogger("lrlog")
-log.addFilter(_make_safe)
+@contextlib.contextmanager
+def _clear_of_progress_bars() -> Iterator[None]:
+    """Let what the block prints begin at the start of a line."""
+    with contextlib.ExitStack() as stack:
+        # A closed stream, or a bar that another thread is closing, must not cost the message.
+        with contextlib.suppress(Exception):
+            if progress_bar_owners:
+                print(file=sys.stderr)
+            if tqdm := sys.modules.get("tqdm"):
+                # Creating tqdm's lock would fix the start method of multiprocessing.
+                stack.enter_context(tqdm.tqdm.external_write_mode(sys.stderr, nolock=True))
+        yield
 
 
 class Warnings:
@@ -71,19 +93,50 @@ class Warnings:
             log.warning(message, *details)
 
 
+def printable(text: str) -> str:
+    """Escape the characters that a terminal would act on, or could not encode."""
+    if text.isprintable():
+        return text
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in text
+    )
+
+
+def not_an_optimizer(value: object) -> CannotFollow:
+    """Return the error for a value that is no supported optimizer, with advice that fits it."""
+    packages = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
+    if packages & {"keras", "tf_keras"}:
+        advice = (
+            "For Keras, give fit a lrlog.integrations.keras.LearningRateLoggingCallback. In a "
+            "loop of your own, call lrlog.Recorder().record(step, rate) before each update."
+        )
+    elif packages & {"optax", "flax"}:
+        advice = "For optax, use lrlog.integrations.optax.StateRecorder."
+    else:
+        advice = "In Keras, use LearningRateLoggingCallback, and in any other loop lrlog.Recorder."
+    return CannotFollow(
+        "lrlog expected a torch optimizer or one of lrlog.optimizers, but got "
+        f"{type(value).__name__}. {advice}"
+    )
+
+
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known name that `name` most resembles, whatever its case."""
+    """Return the known name that `name` most resembles, whatever its case."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}
-    matches = difflib.get_close_matches(name[:100].lower(), by_lowercase, n=1, cutoff=cutoff)
+    lowercase = name[:_MAX_NAME_LENGTH].lower()
+    matches = difflib.get_close_matches(lowercase, by_lowercase, n=1, cutoff=cutoff)
     return by_lowercase[matches[0]] if matches else None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of an error about an unknown name."""
+    """Return a sentence that helps with an unknown name, to follow the one that reports it."""
     known = sorted(known)
     if match := nearest(name, known):
-        return f"did you mean {match!r}?"
-    return f"expected one of: {', '.join(known[:30])}" if known else "there are none"
+        return f"Did you mean {match!r}?"
+    if not known:
+        return "There are none to choose from."
+    return f"Use one of: {', '.join(known[:_MAX_NAMES_LISTED])}."
 
 
 def suggesting(function: _Function) -> _Function:
@@ -91,9 +144,9 @@ def suggesting(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Any:
-        known = inspect.signature(function).parameters
-        for name in sorted(keywords.keys() - known):
-            raise TypeError(f"unknown option {name!r}; {suggest(name, known.keys() - {'self'})}")
+        known = inspect.signature(function).parameters.keys() - {"self"}
+        if unknown := sorted(keywords.keys() - known):
+            raise TypeError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], known)}")
         return function(*arguments, **keywords)
 
     return cast(_Function, checked)

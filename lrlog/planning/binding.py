@@ -239,8 +239,8 @@ def bind(
     if isinstance(source, dict):
         for name in sorted(source.keys() - set(keys)):
             raise ValueError(
-                f"schedule= has the key {name!r}, which names no optimizer; "
-                f"{suggest(name, filter(None, keys))}. A configuration needs the key {TYPE_KEY!r}"
+                f"schedule= has the key {name!r}, which names no optimizer. "
+                f"{suggest(name, filter(None, keys))} A configuration needs the key {TYPE_KEY!r}"
             )
         source = source.get(key)
     return None if source is None else BoundSchedule(options, source, length, estimate)

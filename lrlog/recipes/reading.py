@@ -130,7 +130,7 @@ def _modifier(name: str, node: Node, scope: Scope) -> Modifier:
     for key in given:
         if key not in known:
             line = node.key_lines.get(key, node.line)
-            raise Mistake(line, f"!{name} has no field {key!r}; {suggest(key, known)}")
+            raise Mistake(line, f"!{name} has no field {key!r}. {suggest(key, known)}")
     for key, field in known.items():
         if field.default is MISSING and key not in given:
             raise Mistake(node.line, f"!{name} is missing the field {key!r}, which it requires")

@@ -115,7 +115,7 @@ def from_dict(config: Mapping[str, Any]) -> Schedule:
     known = _keys(name := spelt(config[TYPE_KEY], _TYPES)) | {TYPE_KEY}
     for key in config:
         if key not in known:
-            raise ValueError(f"unknown parameter {key!r}; {suggest(str(key), known)}")
+            raise ValueError(f"unknown parameter {key!r}. {suggest(str(key), known)}")
     return curves.as_schedule(_build(name, config))
 
 
@@ -147,7 +147,7 @@ def register_lr_scheduler(cls: Any = None, name: str | None = None) -> Any:
 
 def _parameters(name: Any) -> Mapping[str, inspect.Parameter]:
     if not isinstance(name, str) or name not in _TYPES:
-        raise ValueError(f"unknown {TYPE_KEY} {name!r}; {suggest(str(name), _TYPES)}")
+        raise ValueError(f"unknown {TYPE_KEY} {name!r}. {suggest(str(name), _TYPES)}")
     return inspect.signature(_TYPES[name][0]).parameters
 
 

@@ -444,7 +444,7 @@ def test_a_schedule_that_would_flatten_two_optimizers_names_relative(warned):
     with lrlog.attach(optimizers, schedule=Cosine(0.02, 10)):
         optimizers["muon"].step()
     assert ["relative=True" in warning for warning in warned()] == [True]
-    with pytest.raises(ValueError, match="names no optimizer; did you mean 'muon'"):
+    with pytest.raises(ValueError, match=r"names no optimizer\. Did you mean 'muon'"):
         lrlog.attach(optimizers, schedule={"mon": 0.1})
 
 

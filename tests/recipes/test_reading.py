@@ -81,14 +81,14 @@ def test_markdown_gives_its_front_matter_with_the_files_own_line_numbers(comment
         ("    lr_func: linear\n", "", "line 6: .* missing the field 'lr_func'"),
         ("init_lr: 0", "init_lr: 5e-4x", "line 8: .*init_lr must be a finite number .*'5e-4x'"),
         ("init_lr: 0", "init_lr: 0,1", "line 8: .*init_lr must be a finite number"),
-        ("init_lr: 0", "init_rl: 0", "line 8: .*did you mean 'init_lr'"),
+        ("init_lr: 0", "init_rl: 0", "line 8: .*Did you mean 'init_lr'"),
         ("linear", "liner", "line 7: .*lr_func must be linear, cosine or cyclic_linear"),
         ("!LearningRateModifier", "!LearingRateModifier", "line 12: .*mean !LearningRateModifier"),
         ("!LearningRateModifier", "!LearningRateModifer", "line 12: .*mean !LearningRateModifier"),
         ("!LearningRateModifier", "!SetLRModifier", "line 12: unknown tag"),
         ("!LearningRateModifier", "LearningRateModifier:", "line 12: expected a modifier"),
         ("[5,", "[2,", "line 15: .*milestones must be epochs strictly inside .* 2 to 10, got 2"),
-        ("milestones", "milestone", "line 15: .*did you mean 'milestones'"),
+        ("milestones", "milestone", "line 15: .*Did you mean 'milestones'"),
         ("end_epoch: 2", "end_epoch: -1", "line 11: .*end_epoch must be the epoch at which"),
         ("start_epoch: 2", "start_epoch: 11", r"line 18: .*at least start_epoch \(11\).* line 1"),
         (
@@ -148,7 +148,7 @@ def test_an_override_reaches_evals_and_aliases():
     recipe = load(CLEAN, variables={"epochs": 20, "peak": "eval(1 / epochs)"})
     assert recipe.modifiers[1] == Modifier("MultiStepLR", {"milestones": [5, 16]}, 0.05, 2, 20)
     assert list(range(recipe.epochs))[-1] == 19
-    with pytest.raises(ValueError, match="did you mean 'epochs'"):
+    with pytest.raises(ValueError, match="Did you mean 'epochs'"):
         load(CLEAN, variables={"epoch": 20})
 
 

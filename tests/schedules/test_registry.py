@@ -67,7 +67,7 @@ def test_unrelated_keys_pass_and_misspelt_ones_get_a_warning(warned):
 @pytest.mark.parametrize(
     ("kind", "message"),
     [
-        ("cosin", "did you mean 'cosine'"),
+        ("cosin", "Did you mean 'cosine'"),
         ("piecewise", "needs the parameter 'boundaries'"),
         (["cosine", "linear"], "must be a warmup"),
         (["warmup_linear", "cosine", "linear"], "one type, or a warmup and one more"),
@@ -84,7 +84,7 @@ def test_a_value_left_empty_is_not_taken_for_the_default():
 
 
 def test_a_saved_schedule_with_an_unknown_key_is_refused():
-    with pytest.raises(ValueError, match="did you mean 'decay_steps'"):
+    with pytest.raises(ValueError, match="Did you mean 'decay_steps'"):
         s.from_dict({"lr_scheduler_type": "cosine", "decay_step": 5})
 
 
