@@ -6,7 +6,6 @@ from typing import Any
 
 from lrlog.common.messages import not_an_optimizer, suggesting
 from lrlog.common.packages import loaded
-from lrlog.common.tags import DEFAULT_TAG
 from lrlog.options import Checks, Journal, Options, RateReader
 from lrlog.recipes.sources import ScheduleLike
 from lrlog.recording.adapter import Adapter
@@ -29,7 +28,7 @@ def attach(
     steps_per_epoch: int | None = None,
     total_steps: int | None = None,
     step: int | None = None,
-    tag: str = DEFAULT_TAG,
+    tag: str | None = None,
     journal: Journal = True,
     schedule: ScheduleLike | None = None,
     relative: bool = False,
@@ -58,7 +57,9 @@ def attach(
         steps_per_epoch: The updates in an epoch. Callbacks get it from the trainer.
         total_steps: The run's length in updates. Callbacks get it from the trainer.
         step: The updates already made, for a resume that lrlog cannot count.
-        tag: What the names of the series begin with.
+        tag: What the names of the series begin with. By default it is `learning_rate`, which
+            becomes `lrlog/learning_rate` in a place that your script logs to as well. A tag that
+            you give is used everywhere exactly as written.
         journal: The path of the local copy of the points. True is a new file, and False none.
         schedule: Set the rate too: from a schedule, a number, a function of the step, a
             configuration, a recipe or its modifiers, or a file that holds one of these. With

@@ -9,7 +9,6 @@ from typing import Any
 
 from lrlog.analysis.findings import Finding
 from lrlog.common.messages import CannotFollow, log, suggesting
-from lrlog.common.tags import DEFAULT_TAG
 from lrlog.delivery.outputs import as_journal
 from lrlog.options import Checks, Journal, Options, RateReader
 from lrlog.recipes.sources import ScheduleLike
@@ -49,7 +48,7 @@ class LoggingCallback:
         end_step: int | None = None,
         steps_per_epoch: int | None = None,
         total_steps: int | None = None,
-        tag: str = DEFAULT_TAG,
+        tag: str | None = None,
         journal: Journal = True,
         schedule: ScheduleLike | None = None,
         relative: bool = False,

@@ -48,10 +48,10 @@ if TYPE_CHECKING:
     from lrlog.integrations.mlflow.sink import MLflowSink
     from lrlog.integrations.tensorboard.sink import TensorBoardSink
     from lrlog.integrations.wandb.sink import WandbSink
+    from lrlog.loading.api import check, explain, read
     from lrlog.options import Options
     from lrlog.planning.info import ScheduleInfo
     from lrlog.points import Point
-    from lrlog.loading.api import check, explain, read
     from lrlog.recipes.modifiers import (
         LearningRateFunctionModifier,
         LearningRateModifier,

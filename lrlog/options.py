@@ -10,7 +10,7 @@ from typing import Any
 from lrlog.checks import CODES
 from lrlog.common.arguments import FieldError, as_step, flag, is_whole, whole
 from lrlog.common.messages import suggest
-from lrlog.common.tags import DEFAULT_TAG, EXTRAS
+from lrlog.common.tags import DEFAULT_TAG, EXTRAS, SHARED_PREFIX
 from lrlog.recipes.sources import Source, as_sources
 from lrlog.rule import Cadence, OnChange, UpdateFreq
 from lrlog.schedules.lengths import Length, as_length
@@ -34,7 +34,7 @@ class Options:
     corners: bool = False
     steps_per_epoch: int | None = None
     total_steps: int | None = None
-    tag: str = DEFAULT_TAG
+    tag: str = None  # type: ignore[assignment]  # The default is filled in on construction.
     journal: Journal | JournalSink = True
     schedule: Source | dict[str, Source] | None = None
     relative: bool = False
@@ -63,6 +63,9 @@ class Options:
                 setattr(self, name, whole(name, value, minimum=1))
         if self.step is not None:
             self.step = as_step(whole("step", self.step))
+        self.key_prefix = SHARED_PREFIX if self.tag is None else ""
+        if self.tag is None:
+            self.tag = DEFAULT_TAG
         if not isinstance(self.tag, str) or not self.tag:
             raise FieldError("tag", "a name such as 'lr'", self.tag)
         is_word = isinstance(self.journal, str) and self.journal.lower() in ("", "true", "false")
@@ -76,6 +79,11 @@ class Options:
         if isinstance(self.plan, str | numbers.Number) and not isinstance(self.plan, bool):
             raise FieldError("plan", "True, False or, for attach, a scheduler", self.plan)
         self._check_driving()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Load a pickle. One of an earlier version lacks the options that were added since."""
+        key_prefix = SHARED_PREFIX if state["tag"] == DEFAULT_TAG else ""
+        vars(self).update({"key_prefix": key_prefix} | state)
 
     def _check_driving(self) -> None:
         flag("relative", self.relative)
@@ -122,5 +130,5 @@ def _names(kind: str, given: Any, known: Collection[str]) -> tuple[str, ...]:
     names = (given,) if isinstance(given, str) else tuple(given)
     for name in names:
         if name not in known:
-            raise ValueError(f"unknown {kind} {name!r}; {suggest(str(name), known)}")
+            raise ValueError(f"unknown {kind} {name!r}. {suggest(str(name), known)}")
     return names

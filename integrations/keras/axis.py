@@ -8,9 +8,9 @@ from typing import Any
 
 from lrlog.common.messages import log
 from lrlog.common.packages import loaded
+from lrlog.common.paths import local_path
 from lrlog.integrations import KERAS_CALLBACKS
 from lrlog.integrations.keras.optimizer import OptimizerView
-from lrlog.common.paths import local_path
 
 _offsets: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()  # by optimizer
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lrlog.common import credentials
 from lrlog.common.packages import require
 from lrlog.integrations.mlflow import keys
-from lrlog.points import Point, Settings
+from lrlog.points import Point, StoredSettings
 from lrlog.readers.base import Readable
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class MLflowRun(Readable):
                 series = {key: tag for key, tag in (others | series).items() if tag in tags}
             yield from self._histories(series)
 
-    def read_settings(self) -> Iterable[Settings]:
+    def read_settings(self) -> Iterable[StoredSettings]:
         found = keys.stored(keys.SETTINGS, run) if (run := self._fetch()) else []
         return sorted(found, key=lambda settings: settings["time"])
 

@@ -13,7 +13,7 @@ from lrlog.common.tags import DEFAULT_TAG, digest
 from lrlog.integrations import LIGHTNING_LOGGERS, TRAINER_CALLBACKS
 from lrlog.integrations.mlflow import keys
 from lrlog.integrations.mlflow.reading import SCHEME, MLflowRun
-from lrlog.points import Point, Settings
+from lrlog.points import Point, StoredSettings
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Refused, Run, Sink, TrainerRuns
 
@@ -88,7 +88,7 @@ class MLflowSink(Sink, MLflowRun):
         self._run_tags: dict[str, str] = {}  # not yet sent; they wait to share a call
         self._latest: dict[str, tuple[int, float]] = {}  # each key's latest time and step
         self._newest = 0  # the latest time that an earlier logger has left in the run
-        self._earlier: list[Settings] = []
+        self._earlier: list[StoredSettings] = []
         self._is_running = False
         self._points = 0
 
@@ -113,7 +113,7 @@ class MLflowSink(Sink, MLflowRun):
             times += [math.ceil(settings["time"] * 1000) for settings in self._earlier]
             self._newest = max(times, default=0)
 
-    def earlier_settings(self) -> Iterable[Settings]:
+    def earlier_settings(self) -> Iterable[StoredSettings]:
         self._running()
         return self._earlier
 
@@ -127,7 +127,7 @@ class MLflowSink(Sink, MLflowRun):
         self._log(keys.SERIES, self._prefix, points)
         self._points += len(points)
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: StoredSettings) -> None:
         self._running()
         settings = {**settings, "time": max(settings["time"], (self._newest + 1) / 1000)}
         tags = {f"{keys.SETTINGS}{digest(settings['tag'])}.{settings['first_step']}": settings}

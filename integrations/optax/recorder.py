@@ -9,7 +9,6 @@ from lrlog.analysis.curves import sample_steps
 from lrlog.analysis.evidence import Evidence
 from lrlog.common.arguments import is_number
 from lrlog.common.messages import suggesting
-from lrlog.common.tags import DEFAULT_TAG
 from lrlog.integrations.optax.adapter import StateAdapter
 from lrlog.integrations.optax.picking import Picker
 from lrlog.integrations.optax.states import places_in
@@ -49,7 +48,7 @@ class StateRecorder(Recorder):
         end_step: int | None = None,
         steps_per_epoch: int | None = None,
         total_steps: int | None = None,
-        tag: str = DEFAULT_TAG,
+        tag: str | None = None,
         journal: Journal = True,
         plan: bool = False,
         checks: Checks = True,
@@ -59,6 +58,7 @@ class StateRecorder(Recorder):
         self._rate = own or (None if rate is None else _in_blocks(as_resolved(rate)))
         self._watched: list[StateAdapter] = []
         self.start(sinks, options)
+        tag = options.tag
         info = ScheduleInfo(unknown="StateRecorder needs rate= and total_steps= for it")
         if isinstance(rate, Schedule):
             info.driven = {tag: BoundSchedule(options, rate, RunLength()).rate(None)}

@@ -11,8 +11,8 @@ from typing import IO, Any
 
 from lrlog.common import credentials
 from lrlog.common.packages import require
-from lrlog.integrations.tensorboard.events import encode_start
 from lrlog.common.paths import local_path
+from lrlog.integrations.tensorboard.events import encode_start
 from lrlog.sinks.files import append
 
 _UPLOADS_PER_FILE = 12  # so a byte is sent 6.5 times on average, and never more than 12

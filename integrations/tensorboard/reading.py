@@ -10,7 +10,7 @@ from lrlog.common.tags import belongs_to
 from lrlog.integrations.tensorboard import events
 from lrlog.integrations.tensorboard.folders import folder_at
 from lrlog.integrations.tensorboard.records import unframe
-from lrlog.points import Point, Settings
+from lrlog.points import Point, StoredSettings
 from lrlog.readers.base import Readable
 
 SUFFIX, PLAN_SUFFIX = ".lrlog", ".lrlog-plan"  # end the names of the files that lrlog writes
@@ -39,7 +39,7 @@ class TensorBoardRun(Readable):
                 elif name.endswith(SUFFIX) or any(belongs_to(it, point.tag) for it in prefixes):
                     yield point
 
-    def read_settings(self) -> Iterator[Settings]:
+    def read_settings(self) -> Iterator[StoredSettings]:
         return self._settings_within(None)
 
     def read_plan(self) -> Iterator[Point]:
@@ -60,7 +60,7 @@ class TensorBoardRun(Readable):
         runs = {path.rpartition("/")[0] for path in paths}
         return [cls(f"{folder.location}/{run}") for run in sorted(runs)]
 
-    def _settings_within(self, count: int | None) -> Iterator[Settings]:
+    def _settings_within(self, count: int | None) -> Iterator[StoredSettings]:
         """Among the first `count` records of each file."""
         marker = events.SETTINGS_TAG.encode()
         firsts = (it for _, records in self._files() for it in itertools.islice(records, count))

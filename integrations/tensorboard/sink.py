@@ -8,6 +8,7 @@ from typing import Any
 from lrlog.common.credentials import redact
 from lrlog.common.messages import log
 from lrlog.common.packages import loaded
+from lrlog.common.paths import local_path
 from lrlog.integrations import FABRIC_LOGGERS
 from lrlog.integrations.tensorboard import events, writers
 from lrlog.integrations.tensorboard.folders import (
@@ -17,10 +18,9 @@ from lrlog.integrations.tensorboard.folders import (
 )
 from lrlog.integrations.tensorboard.reading import PLAN_SUFFIX, SCHEME, SUFFIX, TensorBoardRun
 from lrlog.integrations.tensorboard.stream import Stream
-from lrlog.points import Point, Settings, as_array
+from lrlog.points import Point, StoredSettings
 from lrlog.rule import OnChange, UpdateFreq
-from lrlog.sinks.base import Run, Sink, TrainerRuns, takes_arrays
-from lrlog.common.paths import local_path
+from lrlog.sinks.base import Run, Sink, TrainerRuns
 
 
 class TensorBoardSink(Sink, TensorBoardRun):
@@ -67,17 +67,16 @@ class TensorBoardSink(Sink, TensorBoardRun):
             alive = weakref.ref(run)  # which holds the trainer
             before_threads_end(lambda: (still := alive()) and still.drain(self))
 
-    @takes_arrays
     def write(self, points: Sequence[Point]) -> None:
-        self._opened().add_points(as_array(points))
+        self._opened().add_points(points)
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: StoredSettings) -> None:
         self._opened().add_settings(settings)
 
     def write_plan(self, points: Sequence[Point]) -> None:
         """As a run of its own with the same tags, which is what puts two curves on one chart."""
         self._plan = self._plan or Stream(folder_at(f"{self.log_dir}/plan"), PLAN_SUFFIX)
-        self._plan.add_points(as_array(points))
+        self._plan.add_points(points)
 
     def write_held(self, now: bool) -> None:
         for stream in filter(None, (self._stream, self._plan)):
@@ -90,7 +89,7 @@ class TensorBoardSink(Sink, TensorBoardRun):
     def _new_stream(self, trainer: TrainerRuns) -> Stream:
         return Stream(folder_at(self.log_dir), SUFFIX)
 
-    def earlier_settings(self) -> Iterator[Settings]:
+    def earlier_settings(self) -> Iterator[StoredSettings]:
         """A run's first settings stand early in its file, and the user's files may be large."""
         return self._settings_within(1000)
 
@@ -151,7 +150,7 @@ class _WriterSink(TensorBoardSink):
         for step, tag, value, wall_time, _ in points:
             self._writer.add_scalar(tag, value, step, wall_time)
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: StoredSettings) -> None:
         for tag, text in events.texts_of(settings).items():
             self._writer.add_text(tag, text, settings["first_step"])
 

@@ -3,13 +3,13 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from lrlog.common.messages import Warnings
 from lrlog.integrations.tensorboard import events, writers
 from lrlog.integrations.tensorboard.folders import Folder, LocalFolder
-from lrlog.points import TAGS, PointArray, Settings, number_of
+from lrlog.points import Point, StoredSettings
 
 
 class Stream:
@@ -29,25 +29,25 @@ class Stream:
         self._may_overwrite = False
         self.folder = folder
         self._suffix = suffix
-        self._latest: dict[int, float] = {}  # each tag's latest step
+        self._latest: dict[str, float] = {}  # each tag's latest step
         self._settings = b""
         self._has_grown = False
         self._others: dict[str, int] | None = None  # the files that were there before
         self._warn = Warnings()
 
-    def add_settings(self, settings: Settings) -> None:
+    def add_settings(self, settings: StoredSettings) -> None:
         self._add(encoded := events.encode_settings(settings))
         self._settings = encoded
         self._may_overwrite |= bool(settings["first_step"]) or "began" in settings
 
-    def add_points(self, points: PointArray) -> None:
+    def add_points(self, points: Sequence[Point]) -> None:
         # Where older files of ours stand, a tag that is new to this one may be at any step.
         may_overwrite = self._may_overwrite and self._writer is not None
         has_older = may_overwrite or any(name.endswith(self._suffix) for name in self._older())
         if self._writer and (taken := self._taken()):
-            points = points.copy()
-            for number in (it for it in set(points["tag"].tolist()) if TAGS[it] in taken):
-                points["tag"][points["tag"] == number] = number_of(events.PREFIX + TAGS[number])
+            points = [
+                p._replace(tag=events.PREFIX + p.tag) if p.tag in taken else p for p in points
+            ]
         latest, unseen = dict(self._latest), math.inf if has_older else -1
         self._add(events.encode_points(points, latest, unseen, is_marked=bool(self._writer)))
         self._latest, self._has_grown = latest, True

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lrlog.common.packages import require
 from lrlog.integrations.wandb import layout, runs
-from lrlog.points import Point, Settings
+from lrlog.points import Point, StoredSettings
 from lrlog.readers.base import Readable
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class WandbRun(Readable):
     def read(self, tags: Container[str] | None = None) -> Iterator[Point]:
         return (point for segment in self._segments() for point in segment.points(tags))
 
-    def read_settings(self) -> Iterator[Settings]:
+    def read_settings(self) -> Iterator[StoredSettings]:
         return (it for segment in self._segments() for it in settings_in(segment.summary))
 
     def read_plan(self) -> Iterator[Point]:
@@ -110,7 +110,7 @@ class _Segment(NamedTuple):
                 ]
 
 
-def settings_in(summary: HistoryRow) -> list[Settings]:
+def settings_in(summary: HistoryRow) -> list[StoredSettings]:
     found = [json.loads(text) for _, text in _entries(summary, layout.SETTINGS)]
     return sorted(found, key=lambda settings: settings["time"])
 

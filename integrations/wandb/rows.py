@@ -17,7 +17,7 @@ from lrlog.analysis.findings import messages_in
 from lrlog.analysis.runs import History, points_of
 from lrlog.common.tags import belongs_to, digest
 from lrlog.integrations.wandb import layout, runs
-from lrlog.points import Point, Settings
+from lrlog.points import Point, StoredSettings
 
 _MAX_KEPT = 20_000  # points, for the overview
 _MAX_DRAWN = 2000  # points in the overview, or in rows that are made while `finish` waits
@@ -47,7 +47,7 @@ class OwnRows:
         self._log_rows(points)
         self._keep(points)
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: StoredSettings) -> None:
         name = f"{layout.SETTINGS}{digest(settings['tag'])}-{settings['first_step']}"
         self._run.summary[name] = json.dumps(settings)
         for code, message in messages_in(settings).items():
@@ -129,7 +129,7 @@ class SharedRows(OwnRows):
         self._waiting: dict[str, Point] = {}  # for a row, by tag
         self._part: list[Point] = []  # of the curve, since the last full chart
         self._parts, self._first_step, self._is_charted = 0, 0, True
-        self._settings: list[Settings] = []
+        self._settings: list[StoredSettings] = []
         if run not in _shared:
             _shared[run] = []
             runs.before_finish(run, lambda: _fill_if_empty(run))
@@ -140,7 +140,7 @@ class SharedRows(OwnRows):
         self._part += points
         self._is_charted = False
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: StoredSettings) -> None:
         """Until the charts are whole, a reader has only the points that found a row."""
         if settings["first_step"] and not (self._settings or self._history.collect()):
             self._first_step = settings["first_step"]
@@ -189,7 +189,7 @@ class SharedRows(OwnRows):
         return layout.axis_of(key)
 
 
-def _earlier_overview(run: Any, summary: dict[str, Any], settings: Settings) -> list[Point]:
+def _earlier_overview(run: Any, summary: dict[str, Any], settings: StoredSettings) -> list[Point]:
     """Its points before a resume. Without them, the overview only begins later."""
     points: list[Point] = []
     for key in (it for it in summary if it.startswith(layout.OVERVIEW) and it.endswith("_table")):

@@ -14,7 +14,7 @@ from lrlog.integrations.tensorboard.sink import TensorBoardSink
 from lrlog.integrations.wandb import reading, runs
 from lrlog.integrations.wandb.layout import SCHEME
 from lrlog.integrations.wandb.rows import OwnRows, SharedRows
-from lrlog.points import Point, Settings
+from lrlog.points import Point, StoredSettings
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Refused, Run, Sink, TrainerRuns
 
@@ -143,7 +143,7 @@ class WandbSink(Sink, reading.WandbRun):
         with runs.refusals():
             self._writer().write(points)
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: StoredSettings) -> None:
         with runs.refusals():
             self._writer().write_settings(settings)
 
@@ -171,7 +171,7 @@ class WandbSink(Sink, reading.WandbRun):
             if self._starts and self.run is not None:
                 self.run.finish(max((_EXIT_CODES[run.status] for run in self._runs), default=0))
 
-    def earlier_settings(self) -> Iterable[Settings]:
+    def earlier_settings(self) -> Iterable[StoredSettings]:
         return reading.settings_in(dict(self.run.summary)) if self.run else ()
 
     def sync_command(self, journal: str) -> str:

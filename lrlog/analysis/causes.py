@@ -89,7 +89,7 @@ def _stepped_often(known: Evidence, total: int | None) -> Cause:
 
 
 def _wrong_length(run: RunLog, needed: int | None) -> str:
-    known, epoch = run.evidence, run.setting("steps_per_epoch")
+    known, epoch = run.evidence, run.latest_settings.steps_per_epoch
     length = known.length or known.warmup or 0
     seen = f"{known.scheduler} has {length:,} steps"
     if not needed:

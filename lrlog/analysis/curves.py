@@ -5,17 +5,19 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from lrlog.points import TAGS, Point, as_array
+from lrlog.points import Point
 
 Array = Any
 
 UNKNOWN, LINE = -1.0, -2.0  # kinds of gap
 
 _BATCH = 5000  # points
+_TAG = Point._fields.index("tag")
 _COLUMNS = {"step": np.int64, "value": np.float64, "wall_time": np.float64, "epoch": np.float32}
 
 
@@ -71,22 +73,26 @@ def batches(points: Iterable[Any], size: int = _BATCH) -> Iterator[list[Any]]:
     return iter(lambda: list(itertools.islice(rest, size)), [])
 
 
-def gather(point_batches: Iterable[Sequence[Any]]) -> dict[str, Curve]:
-    """By tag, in the order of writing, from whatever `as_array` takes.
+def gather(point_batches: Iterable[Sequence[Sequence[Any]]]) -> dict[str, Curve]:
+    """Sort points into one curve for each tag, in the order of writing.
 
-    A buffer grows in place, where joining arrays would need twice the memory.
+    A point may be any tuple that begins with the fields of a `Point`. Each column grows in place
+    in a buffer, because joining arrays would need twice the memory.
     """
     buffers: defaultdict[str, list[bytearray]] = defaultdict(
         lambda: [bytearray() for _ in _COLUMNS]
     )
-    for batch in map(as_array, filter(len, point_batches)):
-        order = np.argsort(batch["tag"], kind="stable")
-        series = np.split(order, np.flatnonzero(np.diff(batch["tag"][order])) + 1)
-        for own in map(batch.take, sorted(series, key=lambda rows: rows[0])):
-            for buffer, name in zip(buffers[TAGS[own["tag"][0]]], _COLUMNS, strict=True):
-                buffer += own[name].astype(_COLUMNS[name]).data
+    for batch in point_batches:
+        points_by_tag = defaultdict(list)
+        for point in batch:
+            points_by_tag[point[_TAG]].append(point)
+        for tag, points in points_by_tag.items():
+            for buffer, (name, dtype) in zip(buffers[tag], _COLUMNS.items(), strict=True):
+                column = map(itemgetter(Point._fields.index(name)), points)
+                buffer += np.fromiter(column, dtype, len(points)).data
     return {
-        it: Curve.of(*map(np.frombuffer, own, _COLUMNS.values())) for it, own in buffers.items()
+        tag: Curve.of(*map(np.frombuffer, columns, _COLUMNS.values()))
+        for tag, columns in buffers.items()
     }
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from lrlog.analysis.curves import LINE, UNKNOWN, Curve, downsample, gather, surviving
 from lrlog.analysis.evidence import Evidence
+from lrlog.analysis.settings import Settings
 from lrlog.common.tags import belongs_to, is_rate
-from lrlog.points import Point, PointArray, Settings
+from lrlog.points import Point
 
 _ROUNDING = 0.001  # seconds; MLflow keeps times to the millisecond
 
@@ -55,7 +56,7 @@ class RunLog:
     ) -> "RunLog":
         """From all that was written: the latest run of each tag, and its latest attempt."""
         began = _beginnings(settings)
-        run = cls({}, [it for it in settings if it.get("time", 0) >= began.get(it.get("tag"), 0)])
+        run = cls({}, [it for it in settings if it.time >= began.get(it.tag, 0)])
         for tag, curve in _since(began, written):
             run.overwritten |= {(step, tag): value for step, value in _overwritten(curve)}
             run.curves[tag] = run._with_gaps(tag, surviving(curve))
@@ -74,14 +75,15 @@ class RunLog:
         """Without the extras, unless those are all that was asked for."""
         return [tag for tag in self.curves if is_rate(tag)] or self.tags
 
-    def setting(self, key: str, default: Any = None) -> Any:
-        """The latest."""
-        return self.settings[-1].get(key, default) if self.settings else default
+    @property
+    def latest_settings(self) -> Settings:
+        """The settings that were written last, or the defaults if the log has none."""
+        return self.settings[-1] if self.settings else Settings()
 
     @property
     def unit(self) -> str:
         """What its steps count: an update, or in another tool's log an epoch, timestep or row."""
-        return str(self.setting("axis", "update"))
+        return self.latest_settings.axis
 
     @property
     def is_in_epochs(self) -> bool:
@@ -90,17 +92,18 @@ class RunLog:
     @property
     def total(self) -> int | None:
         """The step at which it is meant to end."""
-        total: int | None = self.setting("total_steps")
+        total = self.latest_settings.total_steps
         return total and max(total, self.last_step + 1)
 
     @property
     def evidence(self) -> Evidence:
         """Of one optimizer's rates. lrlog's own schedules give only a length."""
-        for prefix, saved in self.setting("evidence", {}).items():
+        for prefix, evidence in self.latest_settings.evidence.items():
             if all(belongs_to(prefix, tag) for tag in self.curves):
-                return Evidence.from_dict(saved)
-        end, start = self.setting("schedule_length"), -min(self.setting("schedule_shift", 0), 0)
-        if self.setting("optimizers") or not (end or self.is_driven):
+                return evidence
+        end = self.latest_settings.schedule_length
+        start = -min(self.latest_settings.schedule_shift, 0)
+        if self.latest_settings.optimizers or not (end or self.is_driven):
             return Evidence()
         return Evidence("The schedule", pace=1, length=end and end - start, start=start)
 
@@ -110,12 +113,12 @@ class RunLog:
 
     @property
     def is_driven(self) -> bool:
-        return bool(self.setting("schedule")) and self.setting("drive_until") is None
+        return bool(self.latest_settings.schedule) and self.latest_settings.drive_until is None
 
     @property
     def is_whole(self) -> bool:
         """Skipped updates leave a whole run a little short, and a sparse log ends at a multiple."""
-        total = self.setting("total_steps") or math.inf
+        total = self.latest_settings.total_steps or math.inf
         steps = max((curve.steps for curve in self.curves.values()), key=lambda it: it[-1])
         unseen = np.diff(steps[-2:], prepend=-1)[-1] - 1 if self.is_sparse else 0
         return self.is_over and bool(self.last_step + 1 + total // 100 + unseen >= total)
@@ -124,8 +127,8 @@ class RunLog:
         """The settings of a series, one for each time that it was begun or resumed, in order."""
         kept: list[Settings] = []
         for own in self.settings:
-            if belongs_to(own.get("tag", tag), tag):
-                kept = [it for it in kept if it["first_step"] < own["first_step"]] + [own]
+            if belongs_to(own.tag or tag, tag):
+                kept = [it for it in kept if it.first_step < own.first_step] + [own]
         return kept
 
     def epoch_ends(self, tag: str) -> dict[int, int]:
@@ -136,7 +139,7 @@ class RunLog:
 
     def _with_gaps(self, tag: str, curve: Curve) -> Curve:
         gaps, segments = np.full(len(curve), UNKNOWN, np.float32), self.segments(tag)
-        starts = np.searchsorted(curve.steps, [it["first_step"] for it in segments]).tolist()
+        starts = np.searchsorted(curve.steps, [it.first_step for it in segments]).tolist()
         if "layer_rates" not in tag.split("/"):  # those are sampled
             for own, start, end in zip(segments, starts, [*starts[1:], None], strict=False):
                 gaps[start + 1 : end] = gap_of(own)  # before it, a kill may have cost some points
@@ -153,9 +156,9 @@ class History:
         self.pending: list[Sequence[Any]] = []
         self.thinned_until = 0
 
-    def collect(self, array: PointArray = ()) -> dict[str, Curve]:
-        """Take in the points that are `pending`, and those of `array`."""
-        for tag, curve in gather([self.pending, array]).items():
+    def collect(self) -> dict[str, Curve]:
+        """Take in the points that are `pending`, and return the curves so far."""
+        for tag, curve in gather([self.pending]).items():
             earlier = self.curves.get(tag)
             self.curves[tag] = surviving(earlier.followed_by(curve) if earlier else curve)
         self.pending.clear()
@@ -184,7 +187,7 @@ def in_step_order(series: Iterable[Iterable[Point]]) -> Iterator[Point]:
 
 def gap_of(settings: Settings) -> float:
     """What a log that was made with these settings says of the updates between its points."""
-    change = False if settings.get("gaps") else settings.get("on_change", False)
+    change = False if settings.gaps else settings.on_change
     if isinstance(change, bool):
         return 0.0 if change else UNKNOWN
     return LINE if change == "shape" else float(change)
@@ -192,18 +195,18 @@ def gap_of(settings: Settings) -> float:
 
 def are_rivals(one: Settings, other: Settings) -> bool:
     """Whether two loggers' settings are for the same steps of the same series."""
-    start = max(it.get("start_step") or 0 for it in (one, other))
-    end = min(it.get("end_step") or math.inf for it in (one, other))
-    return bool(one.get("tag") == other.get("tag") and start < end)
+    start = max(it.start_step or 0 for it in (one, other))
+    end = min(it.end_step or math.inf for it in (one, other))
+    return one.tag == other.tag and start < end
 
 
 def _beginnings(settings: Sequence[Settings]) -> dict[Any, float]:
     """By tag, when the latest run began, if it hides another. Separate windows share one run."""
     latest: list[Settings] = []
     for own in settings:
-        if "began" in own:
+        if own.began is not None:
             latest = [other for other in latest if not are_rivals(own, other)] + [own]
-    return {it["tag"]: it["began"] for it in sorted(latest, key=lambda it: -it["began"])}
+    return {it.tag: it.began or 0 for it in sorted(latest, key=lambda it: -(it.began or 0))}
 
 
 def _since(began: Mapping[str, float], written: Mapping[str, Curve]) -> Iterator[tuple[str, Curve]]:

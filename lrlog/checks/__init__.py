@@ -20,6 +20,7 @@ from lrlog.analysis.causes import Cause
 from lrlog.analysis.curves import Curve
 from lrlog.analysis.findings import Finding
 from lrlog.analysis.runs import RunLog
+from lrlog.analysis.settings import Settings
 from lrlog.common.tags import belongs_to, is_rate
 
 CODES = tuple(module.name for module in pkgutil.iter_modules(__path__))
@@ -38,11 +39,11 @@ def check_run(run: RunLog, total: int | None = None) -> list[Finding]:
     `total` is the run's full length, where its log does not have it.
     """
     findings = [
-        Finding(**stored)
+        stored
         for tag in run.curves
         for settings in run.segments(tag)
-        for stored in settings.get("findings", ())
-        if stored["tag"] == tag
+        for stored in settings.findings
+        if stored.tag == tag
     ]
     for own in _by_optimizer(run, total):
         for code in sorted(CODES, key=lambda code: _attribute(code, "RANK", 0)):
@@ -75,7 +76,7 @@ def unchecked(run: RunLog, total: int | None) -> dict[str, list[str]]:
     lacking: dict[str, list[str]] = {}
     for code in CODES:
         need = _attribute(code, "NEEDS")
-        if need and not (run.setting(need) or (need == "total_steps" and total)):
+        if need and not (getattr(run.latest_settings, need) or (need == "total_steps" and total)):
             lacking.setdefault(need, []).append(code)
     return lacking
 
@@ -91,9 +92,9 @@ def _attribute(code: str, name: str, default: Any = None) -> Any:
 
 def _prefixes(run: RunLog, tag: str) -> tuple[str | None, str]:
     """Of a series' logger, and of its optimizer where there are several."""
-    settings = (run.segments(tag) or [{}])[-1]
-    own = (it for it in settings.get("optimizers", ()) if belongs_to(it, tag))
-    return settings.get("tag"), max(own, key=len, default="")
+    settings = (run.segments(tag) or [Settings()])[-1]
+    own = (it for it in settings.optimizers if belongs_to(it, tag))
+    return settings.tag, max(own, key=len, default="")
 
 
 def _by_optimizer(run: RunLog, total: int | None) -> Iterator[RunLog]:
@@ -104,9 +105,9 @@ def _by_optimizer(run: RunLog, total: int | None) -> Iterator[RunLog]:
         if not is_rate(tag) or not is_finite.any():
             continue
         if (key := _prefixes(run, tag)) not in runs:
-            *earlier, latest = run.segments(tag) or [{"first_step": 0}]
+            *earlier, latest = run.segments(tag) or [Settings()]
             if total and run.unit == "update":
-                latest = {**latest, "total_steps": total}
+                latest = replace(latest, total_steps=total)
             last = run.last_steps.get(key[1], run.last_step)
             runs[key] = replace(run, curves={}, settings=[*earlier, latest], last_step=last)
         own = runs[key]

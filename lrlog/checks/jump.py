@@ -31,7 +31,7 @@ _IF_DRIVEN = (
 
 
 def find(run: RunLog) -> Iterator[Seen]:
-    known, tag, first = run.evidence, run.tags[0], run.setting("first_step")
+    known, tag, first = run.evidence, run.tags[0], run.latest_settings.first_step
     if run.is_planned:
         return
     if known.resumed_at:
@@ -61,10 +61,10 @@ def find(run: RunLog) -> Iterator[Seen]:
 
 def _rates_before_resumes(run: RunLog) -> dict[tuple[int, str], float]:
     """Where an adapter was there, it has said what the checkpoint held. Else the log has to."""
-    if any(own.keys() & {"checkpoint", "schedule"} for own in run.settings):
-        saved = [own["checkpoint"] for own in run.settings if own.get("checkpoint")]
-        return {(it["step"], tag): rate for it in saved for tag, rate in it["rates"].items()}
-    resumes = ((own["first_step"], tag) for own in run.settings[1:] for tag in run.curves)
+    if any(own.sees_checkpoints or own.schedule for own in run.settings):
+        saved = [own.checkpoint for own in run.settings if own.checkpoint]
+        return {(it.step, tag): rate for it in saved for tag, rate in it.rates.items()}
+    resumes = ((own.first_step, tag) for own in run.settings[1:] for tag in run.curves)
     rates = {(step, tag): _value_at(run.curves[tag], step - 1) or 0 for step, tag in resumes}
     return rates | run.overwritten
 

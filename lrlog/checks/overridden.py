@@ -37,4 +37,4 @@ def find(run: RunLog) -> Iterator[Seen]:
         owner, setting, asked, used = replaced
         seen = f"this run asked for {asked}, and trains with {used}"
         cause = Cause(owner, f"{_OWNERS[owner]} replaced it, by its {setting}. {_CURES[owner]}")
-        yield Seen(run.tags[0], run.setting("first_step"), seen, cause)
+        yield Seen(run.tags[0], run.latest_settings.first_step, seen, cause)

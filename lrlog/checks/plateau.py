@@ -35,7 +35,7 @@ def find(run: RunLog) -> Iterator[Seen]:
     if (right := _mode_of(name)) and right != mode:
         seen = f"{known.scheduler} cuts the rate when {name} gets better"
         cause = Cause("plateau-mode", f'Its mode is "{mode}". Give it mode="{right}"')
-        yield Seen(tag, run.setting("first_step"), seen, cause)
+        yield Seen(tag, run.latest_settings.first_step, seen, cause)
     elif known.vain_cuts >= 2:
         seen = (
             f"{known.scheduler} has cut the rate twice, and its metric never beat its first value"

@@ -29,7 +29,7 @@ _MAX_VALLEYS = 50  # that are looked at; a cosine that rebounds does so each tim
 
 
 def find(run: RunLog) -> Iterator[Seen]:
-    if run.is_driven and isinstance(run.setting("schedule"), dict):  # one of lrlog's own
+    if run.is_driven and isinstance(run.latest_settings.schedule, dict):  # one of lrlog's own
         return
     for tag, curve in run.curves.items():
         if not (curve.values[1:] > curve.values[:-1]).any():

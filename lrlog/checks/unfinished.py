@@ -75,7 +75,10 @@ def _is_warming_up(curve: Curve, run: RunLog) -> bool:
     if len(curve) < 3 or (curve.values[1:] < curve.values[:-1]).any():
         return False
     rises = curve.changes()
-    if len(rises) < (6 if run.is_sparse else 3) or curve.steps[0] > run.setting("total_steps") / 2:
+    if (
+        len(rises) < (6 if run.is_sparse else 3)
+        or curve.steps[0] > (run.latest_settings.total_steps or 0) / 2
+    ):
         return False
     (first, before, last), values = (
         curve.steps[rises[[0, -2, -1]]],

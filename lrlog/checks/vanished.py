@@ -27,7 +27,7 @@ _SHARE = 1e-5
 
 
 def find(run: RunLog) -> Iterator[Seen]:
-    known, resumed = run.evidence, run.setting("first_step")
+    known, resumed = run.evidence, run.latest_settings.first_step
     base = (known.base_rate or 0) if resumed else 0
     peak = max(base, *(curve.values.max() for curve in run.curves.values()))
     tag = max(run.curves, key=lambda tag: run.curves[tag].values[-1])

@@ -45,7 +45,7 @@ def find(run: RunLog) -> Iterator[Seen]:
         is_long = last - first >= max(_allowed(curve, first, run) for curve in curves)
         if is_long and (not run.is_sparse or run.is_planned or _is_no_cycle(zeros, end, run)):
             is_at_start = first == min(curve.steps[0] for curve in curves)
-            if is_at_start and run.setting("optimizers"):  # one of several may be frozen
+            if is_at_start and run.latest_settings.optimizers:  # one of several may be frozen
                 continue
             seen = f"the rate is 0 in every group from update {first} to at least {last}"
             yield Seen(run.tags[0], first, seen, _cause(run, first, is_at_start))

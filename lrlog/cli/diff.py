@@ -13,6 +13,7 @@ from lrlog.analysis.bounds import Comparable, LoggedCurve, PlannedCurve
 from lrlog.analysis.comparing import Comparison
 from lrlog.analysis.curves import UNKNOWN
 from lrlog.analysis.runs import RunLog
+from lrlog.analysis.settings import Settings
 from lrlog.cli import sources
 from lrlog.common.messages import printable
 from lrlog.common.tags import DEFAULT_TAG
@@ -95,7 +96,7 @@ def _run_and_schedule(run: RunLog, source: Schedule | Recipe, given: _Given, ord
         group = int(numbered[1]) if numbered else index
         return logged, _planned(source, run, tags[index], logged, group, epoch, given)
 
-    is_anchored = any(settings.get("relative") for settings in run.settings) or any(
+    is_anchored = any(settings.relative for settings in run.settings) or any(
         math.isclose(pair(index)[1].factor, 1, rel_tol=1e-6) for index in range(len(tags))
     )
     same = []
@@ -120,14 +121,12 @@ def _planned(
 ) -> PlannedCurve:
     """The schedule as the run's settings apply it, times what its first telling point says."""
     segments = run.segments(tag)
-    latest = segments[-1] if segments else {}
-    shifts = {settings["first_step"]: settings.get("schedule_shift", 0) for settings in segments}
-    total = given.total_steps or latest.get("total_steps") or logged.last + 1
+    latest = segments[-1] if segments else Settings()
+    shifts = {settings.first_step: settings.schedule_shift for settings in segments}
+    total = given.total_steps or latest.total_steps or logged.last + 1
     start = float(logged.values[0]) if given.initial_lr is None else given.initial_lr
-    schedule = sources.schedule_of(
-        source, total + latest.get("schedule_shift", 0), epoch, start, group
-    )
-    last = min(logged.last, latest.get("drive_until", logged.last))
+    schedule = sources.schedule_of(source, total + latest.schedule_shift, epoch, start, group)
+    last = logged.last if latest.drive_until is None else min(logged.last, latest.drive_until)
     curve = PlannedCurve(schedule, logged.first, last, shifts=shifts)
     steps = logged.steps[:10_000]
     wanted = curve.at(steps).value
@@ -149,7 +148,7 @@ def _logged(run: RunLog, tag: str, epoch: float | None) -> LoggedCurve:
 
 def _epoch_length(run: RunLog) -> float | None:
     for settings in reversed(run.settings):
-        if length := settings.get("steps_per_epoch"):
+        if length := settings.steps_per_epoch:
             return float(length)
     whole_epochs = list(run.epoch_ends(run.tags[0]).items())[:-1]
     return whole_epochs[-1][1] / (whole_epochs[-1][0] + 1) if whole_epochs else None

@@ -12,9 +12,10 @@ import numpy as np
 
 from lrlog.analysis.curves import batches
 from lrlog.analysis.runs import RunLog, in_step_order, points_of
+from lrlog.analysis.settings import Settings
 from lrlog.cli import sources
 from lrlog.common.credentials import redact
-from lrlog.points import Point, Settings
+from lrlog.points import Point
 from lrlog.readers.journal import JournalFile
 from lrlog.sinks import trackers
 from lrlog.sinks.base import Refused, Sink
@@ -34,7 +35,7 @@ def sync(journal: Path, target: str) -> None:
         known = list(map(_identity, there.settings))
         for settings in run.settings:
             if _identity(settings) not in known:
-                sink.write_settings(settings)
+                sink.write_settings(settings.to_dict())
         if run.plan and not there.plan:
             sink.write_plan(list(points_of(run.plan)))
         delivered = _deliver(run, there, sink)
@@ -47,7 +48,7 @@ def sync(journal: Path, target: str) -> None:
 
 
 def _identity(settings: Settings) -> tuple[object, ...]:
-    return settings["tag"], settings["first_step"], settings.get("began")
+    return settings.tag, settings.first_step, settings.began
 
 
 def _deliver(run: RunLog, there: RunLog, sink: Sink) -> int:

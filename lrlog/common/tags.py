@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 DEFAULT_TAG = "learning_rate"
+SHARED_PREFIX = "lrlog/"  # Before lrlog's keys, in a place that the script logs to as well.
 EXTRAS = ("momentum", "weight_decay", "layer_rates")
 _MAX_KEY_BYTES = 200  # MLflow allows 250 characters, and its file store makes a file of a key
 

@@ -12,9 +12,10 @@ from typing import Any
 from lrlog.common.arguments import is_number
 from lrlog.common.messages import log
 from lrlog.delivery import workers
+from lrlog.delivery.arrays import Buffer, PointArray, as_points
 from lrlog.delivery.handover import Handover
-from lrlog.points import Buffer, Point, PointArray, as_points
-from lrlog.sinks.base import TAKES_ARRAYS, Refused, Run, Sink
+from lrlog.points import Point
+from lrlog.sinks.base import Refused, Run, Sink
 
 MAX_BUFFERED = 200_000  # points a sink, which take 8 MB
 _FIRST_RETRY, _LAST_RETRY, _LAST_RETRY_AT_CLOSE = 0.2, 8.0, 1.0  # seconds apart
@@ -239,7 +240,7 @@ class Channel:
         while len(self._batch) or (due := min(due, len(self.buffer))):  # some may have been dropped
             if not len(self._batch):
                 array = self._pop(min(due, self._batch_size))
-                self._batch = array if hasattr(self.sink.write, TAKES_ARRAYS) else as_points(array)
+                self._batch = as_points(array)
                 due -= len(array)
             self.sink.write(self._batch)
             self._batch = ()

@@ -6,7 +6,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from lrlog.points import Point, PointArray, as_points
+from lrlog.delivery.arrays import PointArray, as_points
+from lrlog.points import Point
 from lrlog.sinks.base import Sink
 
 _SHARE = 0.01  # of the time, that the training thread may spend on it unasked

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from lrlog.analysis.runs import are_rivals
+from lrlog.analysis.settings import Settings
 from lrlog.common.messages import log
 from lrlog.delivery import workers
+from lrlog.delivery.arrays import Buffer, PointArray
 from lrlog.delivery.channel import Channel
 from lrlog.delivery.updates import Route, Updates
 from lrlog.options import EVERY_STEP, Options
-from lrlog.points import Buffer, Point, PointArray, Settings
+from lrlog.points import Point, StoredSettings
 from lrlog.recording import ranks
 from lrlog.rule import Cadence
 from lrlog.sinks import trackers
@@ -53,7 +55,7 @@ class Outputs:
         self._routes: dict[Cadence, Route] = {}  # sinks with equal settings share one
         # Under autolog, for a run that the script starts later: the points and settings so far.
         self._past = Buffer()
-        self._settings: Settings | None = None
+        self._settings: StoredSettings | None = None
         self.places: list[str] = []  # that it has written to
         self._is_open = self._is_released = self._is_reported = self._has_rival = False
         self._began = time.time()
@@ -211,19 +213,19 @@ class Outputs:
                     *(route.cadence.update_freq, asked, changes),
                 )
 
-    def send_settings(self, settings: Settings) -> None:
+    def send_settings(self, settings: StoredSettings) -> None:
         self._settings = settings
         for channel in self._channels if self._routes else ():
             self._send_settings(channel, settings)
         self.wake()
 
-    def _send_settings(self, channel: Channel, settings: Settings) -> None:
+    def _send_settings(self, channel: Channel, settings: StoredSettings) -> None:
         cadence, window = self._route_of(channel.sink).cadence, self._options.window
         end = None if window.stop == EVERY_STEP.stop else window.stop
         own = {**vars(cadence), "start_step": window.start, "end_step": end, **settings}
         channel.pending_calls.append(functools.partial(self._write_settings, channel.sink, own))
 
-    def _write_settings(self, sink: Sink, settings: Settings) -> None:
+    def _write_settings(self, sink: Sink, settings: StoredSettings) -> None:
         """On the sink's own thread. Those of a run that hides another say when it began."""
         if id(sink) not in self._hides:
             self._hides[id(sink)] = not self._has_rival and _would_hide(sink, settings)
@@ -313,10 +315,12 @@ def as_journal(option: Any) -> JournalSink | None:
     return None if option is False else JournalSink(None if option is True else option)
 
 
-def _would_hide(sink: Sink, own: Settings) -> bool:
+def _would_hide(sink: Sink, own: StoredSettings) -> bool:
     with contextlib.suppress(Exception):  # a sink that cannot be read may still be written
         earlier = () if own["first_step"] else sink.earlier_settings()
-        return any(are_rivals(own, other) for other in earlier)
+        return any(
+            are_rivals(Settings.from_dict(own), Settings.from_dict(other)) for other in earlier
+        )
     return False
 
 
@@ -336,6 +340,4 @@ def _report(channel: Channel, journal: Path | None) -> None:
         way_out = "The journal is whole; to deliver it, run: "
     else:
         way_out = f"The journal is whole: {journal}"
-    log.warning(
-        "%s %r (%s). %s", what, channel.sink, why, way_out, extra={"command": command or ""}
-    )
+    log.warning("%s %r (%s). %s", what, channel.sink, why, way_out, command=command or "")

@@ -14,7 +14,7 @@ from lrlog.analysis.curves import Array
 from lrlog.common.messages import Warnings
 from lrlog.common.tags import is_rate
 from lrlog.delivery import workers
-from lrlog.points import POINT, PointArray, number_of
+from lrlog.delivery.arrays import POINT, PointArray, number_of
 from lrlog.rule import Cadence, Rule
 
 # The step, the tags and their values, the time, the epoch, and whether the series are sampled.

@@ -8,8 +8,8 @@ from lrlog.analysis.runs import points_of
 from lrlog.checks import check_run
 from lrlog.common.arguments import whole
 from lrlog.common.messages import log
+from lrlog.loading.finding import Names, find_one, in_both_forms, with_points
 from lrlog.points import Point
-from lrlog.loading.finding import Names, as_set, find_one, with_points
 
 
 def read(source: Any, tags: Names = None, *, plan: bool = False) -> list[Point]:
@@ -24,7 +24,7 @@ def read(source: Any, tags: Names = None, *, plan: bool = False) -> list[Point]:
         plan: Read the curve that `plan=True` stored, and not the real one.
     """
     if plan:
-        points, wanted = points_of(find_one(source, with_plan=True).plan), as_set(tags)
+        points, wanted = points_of(find_one(source, with_plan=True).plan), in_both_forms(tags)
         return [point for point in points if not wanted or point.tag in wanted]
     run = find_one(source, tags)
     try:

@@ -20,15 +20,17 @@ import numpy as np
 
 from lrlog import readers
 from lrlog.analysis.runs import RunLog
+from lrlog.analysis.settings import Settings
 from lrlog.common.credentials import redact
 from lrlog.common.messages import log
+from lrlog.common.paths import local_path
+from lrlog.common.tags import SHARED_PREFIX
 from lrlog.points import Point
 from lrlog.readers.base import Progress, Readable, Search, Tags
 from lrlog.readers.log_file import PIPED, LogFile, head_of
 from lrlog.readers.text_file import MAX_FILE_BYTES
 from lrlog.sinks import trackers
 from lrlog.sinks.base import Refused
-from lrlog.common.paths import local_path
 from lrlog.sinks.memory import MemorySink
 
 Names = str | Collection[str] | None
@@ -45,7 +47,8 @@ def find(
 
     If there are none, it is one without curves.
     """
-    kinds, search = _runs_at(source), Search(as_set(tags))
+    kinds = _runs_at(source)
+    search = Search(in_both_forms(tags))
     searches: list[Tags] = [search] if search.tags else [None] if with_plan else [None, search]
     for wanted, kind in itertools.product(searches, kinds):
         loaded = (_load(readable, wanted, with_plan, progress) for readable in kind)
@@ -143,7 +146,7 @@ def _load(readable: Readable, tags: Tags, with_plan: bool, progress: Progress) -
         raise ValueError(redact(f"cannot read {readable!r}: {error}")) from error
     run.address, tag = str(readable.run_address()), next(iter(run.curves), "")
     if tag in _IN_EPOCHS:
-        run.settings = [*run.settings, {"first_step": 0, "axis": "epoch"}]
+        run.settings = [*run.settings, Settings(axis="epoch")]
     is_guessed = isinstance(tags, Search) and not tags.tags
     if is_guessed and (tag in _IN_EPOCHS or tag == "train/learning_rate"):
         counted = (
@@ -197,6 +200,11 @@ def _spooled(address: str) -> str:
         while file.tell() <= MAX_FILE_BYTES and (data := pipe.read(1 << 20)):
             file.write(data)
     return file.name
+
+
+def in_both_forms(tags: Names) -> set[str]:
+    """Return `tags`, and the tag behind each key that a tracker shows with lrlog's prefix."""
+    return as_set(tags) | {tag.removeprefix(SHARED_PREFIX) for tag in as_set(tags)}
 
 
 def as_set(tags: Names) -> set[str]:

@@ -12,12 +12,13 @@ import numpy as np
 from lrlog.analysis.curves import downsample, sample_steps
 from lrlog.analysis.evidence import Evidence
 from lrlog.analysis.runs import History
+from lrlog.analysis.settings import Settings
 from lrlog.common.messages import Unknown
 from lrlog.options import Options
 from lrlog.planning import randomness
 from lrlog.planning.binding import BoundSchedule, Rate
 from lrlog.planning.info import PlanRow, ScheduleInfo
-from lrlog.points import Point, Settings
+from lrlog.points import Point, StoredSettings
 from lrlog.recording.verdicts import Verdicts
 from lrlog.schedules.curves import is_pure
 
@@ -164,7 +165,9 @@ class Planner:
     def _check(self, plan: "_Plan") -> None:
         plan.history.collect()
         if plan.is_checked and self._verdicts.are_wanted:
-            run = plan.history.run([plan.settings], plan.last_step, plan.is_whole)
+            run = plan.history.run(
+                [Settings.from_dict(plan.settings)], plan.last_step, plan.is_whole
+            )
             self._verdicts.check(replace(run, is_planned=True))
         plan.history.thin()
 
@@ -205,7 +208,9 @@ class Planner:
 class _Plan:
     """A curve that is being worked out."""
 
-    def __init__(self, rows: Iterable[PlanRow], settings: Settings, multiples: Multiples) -> None:
+    def __init__(
+        self, rows: Iterable[PlanRow], settings: StoredSettings, multiples: Multiples
+    ) -> None:
         self.rows, self.settings, self._multiples = iter(rows), settings, multiples
         self.history, self.is_whole, self._time = History(), False, time.time()
         self.is_checked, self.last_step = False, -1

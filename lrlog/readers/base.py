@@ -5,8 +5,9 @@ from typing import Any
 
 from lrlog.analysis.curves import batches, gather
 from lrlog.analysis.runs import RunLog
+from lrlog.analysis.settings import Settings
 from lrlog.common.tags import names_a_rate
-from lrlog.points import Point, Settings
+from lrlog.points import Point, StoredSettings
 
 Tags = Container[str] | None
 Progress = Callable[[Iterable[Any]], Iterable[Any]]  # passes batches on, and shows how many
@@ -37,7 +38,7 @@ class Readable:
         """The points in the order of writing: lrlog's series, or any tool's that are in `tags`."""
         raise TypeError(f"{self!r} cannot be read back; give its class a method read(tags)")
 
-    def read_settings(self) -> Iterable[Settings]:
+    def read_settings(self) -> Iterable[StoredSettings]:
         """What `write_settings` got, in the order of writing."""
         return ()
 
@@ -49,7 +50,8 @@ class Readable:
         """All of that as one value."""
         written = gather(progress(batches(self.read(tags))))
         plan = gather(batches(self.read_plan())) if with_plan else {}
-        return RunLog.of(written, list(self.read_settings()) if written or plan else (), plan)
+        stored = self.read_settings() if written or plan else ()
+        return RunLog.of(written, list(map(Settings.from_dict, stored)), plan)
 
     def run_address(self) -> str | None:
         """The text for which `at` gives this run."""

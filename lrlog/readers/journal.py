@@ -9,11 +9,12 @@ import msgspec
 
 from lrlog.analysis.curves import batches, gather
 from lrlog.analysis.runs import RunLog
+from lrlog.analysis.settings import Settings
 from lrlog.common.arguments import numeric
-from lrlog.points import Point, Settings
+from lrlog.common.paths import local_path
+from lrlog.points import Point, StoredSettings
 from lrlog.readers.base import Progress, Tags
 from lrlog.readers.log_file import LogFile, head_of, open_text
-from lrlog.common.paths import local_path
 
 MAX_LINE_BYTES = 1 << 20
 
@@ -61,7 +62,8 @@ class JournalFile(LogFile):
             return list(map(msgspec.structs.astuple, own))
 
         written = gather(map(wanted, progress(self._chunks())))
-        return RunLog.of(written, list(_settings(special)), gather(batches(_plan(special))))
+        settings = list(map(Settings.from_dict, _settings(special)))
+        return RunLog.of(written, settings, gather(batches(_plan(special))))
 
     def read(self, tags: Tags = None) -> Iterator[Point]:
         for it in (line for lines in self._chunks() for line in lines):
@@ -69,7 +71,7 @@ class JournalFile(LogFile):
                 value = math.nan if it.value is None else float(it.value)
                 yield Point(it.step, it.tag, value, it.wall_time, it.epoch)
 
-    def read_settings(self) -> Iterator[Settings]:
+    def read_settings(self) -> Iterator[StoredSettings]:
         return _settings(self._lines_with('"settings"'))
 
     def read_plan(self) -> Iterator[Point]:
@@ -109,7 +111,7 @@ def may_begin_a_line(text: str) -> bool:
     return _LINE_START.startswith(text[: len(_LINE_START)])
 
 
-def _settings(lines: Iterable[Line]) -> Iterator[Settings]:
+def _settings(lines: Iterable[Line]) -> Iterator[StoredSettings]:
     for own in (line.settings for line in lines if isinstance(line.settings, dict)):
         yield {key: value if key == "tag" else numeric(value) for key, value in own.items()}
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from lrlog.analysis.curves import Array, Curve
 from lrlog.analysis.runs import RunLog
+from lrlog.analysis.settings import Settings
 from lrlog.common.messages import log
 from lrlog.readers.names import EPOCH, LENGTH, MODE, STEPS, role_of
 
@@ -114,7 +115,7 @@ class Rows:
             if len(rows):
                 curve = Curve.of(steps[rows].astype(np.int64), values, epochs=epochs[rows])
                 curves[tag] = self._last_run(replace(curve, rounding=_rounding(column, values)))
-        return RunLog.of(curves, [{"first_step": 0, "axis": unit, "total_steps": total}])
+        return RunLog.of(curves, [Settings(axis=unit, total_steps=total)])
 
     def _spread(self, role: str) -> Array:
         return self._roles[role].spread(self._count)

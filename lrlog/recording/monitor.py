@@ -9,10 +9,12 @@ from dataclasses import replace
 
 from lrlog.analysis.explaining import explain_curve
 from lrlog.analysis.runs import History
+from lrlog.analysis.settings import Settings
 from lrlog.common.messages import log
 from lrlog.delivery import workers
+from lrlog.delivery.arrays import Buffer, as_points
 from lrlog.planning.planner import Planner
-from lrlog.points import Buffer, Settings
+from lrlog.points import StoredSettings
 from lrlog.recording.verdicts import Verdicts
 
 _INTERVAL = 0.5  # seconds between two looks, at the least
@@ -46,9 +48,11 @@ class Monitor:
             self.due = time.monotonic() + _INTERVAL
             self._worker = workers.Worker.assign(Monitor, self)
 
-    def note(self, settings: Settings) -> None:
+    def note(self, settings: StoredSettings) -> None:
         own = {step: it for step, it in self._settings.items() if step < settings["first_step"]}
-        self._settings = own | {settings["first_step"]: {**settings, "on_change": True}}
+        self._settings = own | {
+            settings["first_step"]: Settings.from_dict({**settings, "on_change": True})
+        }
         self._last_steps = {}  # so that it looks again
 
     def work(self) -> None:
@@ -83,7 +87,8 @@ class Monitor:
             began = time.thread_time()
             with workers.applying:  # so that it has all of an update's groups, or none
                 last_steps, points = self._catch_up(), self.points.pop(len(self.points))
-            curves = self._history.collect(points)
+            self._history.pending += as_points(points)
+            curves = self._history.collect()
             is_new = len(points) > 0 or last_steps != self._last_steps
             self._last_steps = last_steps
             if curves and (is_new or is_over):

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, overload
 from lrlog.analysis.findings import Finding
 from lrlog.common.arguments import as_rate, as_step
 from lrlog.common.messages import Unknown, Warnings, suggesting
-from lrlog.common.tags import DEFAULT_TAG
 from lrlog.delivery.outputs import Outputs, deadline_in
 from lrlog.delivery.updates import Route, Updates
 from lrlog.options import EVERY_STEP, Checks, Journal, Options, as_window
@@ -64,7 +63,7 @@ class Recorder:
         end_step: int | None = None,
         steps_per_epoch: int | None = None,
         total_steps: int | None = None,
-        tag: str = DEFAULT_TAG,
+        tag: str | None = None,
         journal: Journal = True,
         schedule: ScheduleLike | None = None,
         plan: bool = False,
@@ -130,7 +129,9 @@ class Recorder:
         self.has_updates = self.is_excused = self._has_begun = self._is_closed = False
         self._warn, self._old_errors = Warnings(), exit.errors_in_sight()
         self._settings: dict[str, Any] = {}
-        self._run = Run(trainer=trainer, drain=self._drain)
+        self._run = Run(
+            trainer=trainer, drain=self._drain, tag=options.tag, key_prefix=options.key_prefix
+        )
         self._updates = Updates(options.steps_per_epoch, self._warn)
         self._outputs = Outputs(listed, options, self._run, self._updates)
         self._verdicts = Verdicts(options.actions, trainer.warnings, self._tell)
@@ -417,6 +418,7 @@ class Recorder:
         if self._outputs.has_inline_sink:
             self._until_backpressure = self._backpressure_every = 1
         own: dict[str, Any] = {"tag": self.options.tag, "first_step": step}
+        own["key_prefix"] = self.options.key_prefix
         if self._run.has_model:
             own["checkpoint"] = None
         if len(self._adapters) > 1:

@@ -3,22 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 from lrlog.common.messages import Warnings
-from lrlog.points import Point, Settings
+from lrlog.common.tags import DEFAULT_TAG, SHARED_PREFIX
+from lrlog.points import Point, StoredSettings
 from lrlog.readers.base import Readable
 from lrlog.rule import Cadence, OnChange, UpdateFreq
 
 Status = Literal["finished", "failed", "killed"]
-TAKES_ARRAYS = "takes_arrays"
-_Write = TypeVar("_Write", bound=Callable[..., None])
-
-
-def takes_arrays(write: _Write) -> _Write:
-    """For a `write` that begins with `as_array`. One that replaces it gets a list again."""
-    setattr(write, TAKES_ARRAYS, True)
-    return write
 
 
 class Refused(Exception):
@@ -47,6 +40,9 @@ class Run:
         trainer: The trainer's loggers or callbacks, as `trainer.reporters`.
         drain: Delivers all that a sink is owed, for a tracker's run that ends before the logger.
         status: How training ended. It is final when the sink's `close` is called.
+        tag: What the tags of the logger's series begin with.
+        key_prefix: What a sink puts before each tag in a place that the script logs to as well.
+            It is `lrlog/`, or empty if the user has chosen the name with `tag=`.
     """
 
     first_step: int = 0
@@ -54,6 +50,8 @@ class Run:
     trainer: TrainerRuns = field(default_factory=TrainerRuns)
     drain: Callable[["Sink"], object] = bool
     status: Status = "finished"
+    tag: str = DEFAULT_TAG
+    key_prefix: str = SHARED_PREFIX
 
     @property
     def is_new_model(self) -> bool:
@@ -116,7 +114,7 @@ class Sink(Readable, ABC):
     def write(self, points: Sequence[Point]) -> None:
         """Store all of `points`, or raise to get them again later; `Refused`, to get no more."""
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: StoredSettings) -> None:
         """Store the rule's options and the schedule. They come before their points."""
 
     def write_plan(self, points: Sequence[Point]) -> None:
@@ -135,7 +133,7 @@ class Sink(Readable, ABC):
     def close(self) -> None:
         """Called after the last write."""
 
-    def earlier_settings(self) -> Iterable[Settings]:
+    def earlier_settings(self) -> Iterable[StoredSettings]:
         """As `read_settings`, before a logger's first write: to tell if that would hide a run."""
         return self.read_settings()
 

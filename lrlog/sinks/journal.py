@@ -1,6 +1,7 @@
 """Writes the journal."""
 
 import json
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -8,14 +9,13 @@ from operator import attrgetter
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from lrlog.common.messages import Warnings
-from lrlog.points import TAGS, Point, PointArray, Settings, as_array
+from lrlog.common.paths import local_path
+from lrlog.points import Point, StoredSettings
 from lrlog.readers.journal import MAX_LINE_BYTES, JournalFile, Line, may_begin_a_line, parse
 from lrlog.rule import OnChange, UpdateFreq
-from lrlog.sinks.base import Refused, Run, Sink, takes_arrays
-from lrlog.common.paths import local_path
+from lrlog.sinks.base import Refused, Run, Sink
 from lrlog.sinks.files import append, first_free
 
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -65,11 +65,10 @@ class JournalSink(Sink, JournalFile):
         self._first_path = first or self.path
         self._opened()
 
-    @takes_arrays
     def write(self, points: Sequence[Point]) -> None:
-        self._opened().append(_lines_of(as_array(points)))
+        self._opened().append(list(map(_as_line, points)))
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: StoredSettings) -> None:
         self._opened().settings.append(settings)
 
     def write_plan(self, points: Sequence[Point]) -> None:
@@ -92,7 +91,7 @@ class _OpenJournal:
     """The settings and the plans wait here for a point, on whose line they go as one more field."""
 
     def __init__(self, path: Path, hide_from_git: bool) -> None:
-        self.settings: list[Settings] = []
+        self.settings: list[StoredSettings] = []
         self.plans: dict[str, list[tuple[int, float]]] = {}
         self._latest: dict[str, Line] = {}  # by tag
         self._path = path
@@ -144,13 +143,11 @@ class _OpenJournal:
             )
 
 
-def _lines_of(points: PointArray) -> list[Line]:
-    steps, numbers, values, times = (points[name].tolist() for name in Point._fields[:4])
-    for index in np.flatnonzero(np.isinf(points["value"])):
-        values[index] = "Infinity" if values[index] > 0 else "-Infinity"
-    epochs = np.fmax(points["epoch"], 0).astype(int).astype(object)
-    epochs[np.isnan(points["epoch"])] = None
-    return list(map(Line, steps, map(TAGS.__getitem__, numbers), values, times, epochs.tolist()))
+def _as_line(point: Point) -> Line:
+    line = Line(*point)
+    if math.isinf(point.value):  # JSON has no such number.
+        line.value = "Infinity" if point.value > 0 else "-Infinity"
+    return line
 
 
 def _new_path() -> Path:

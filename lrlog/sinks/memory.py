@@ -1,6 +1,6 @@
 from collections.abc import Container, Iterable, Sequence
 
-from lrlog.points import Point, Settings
+from lrlog.points import Point, StoredSettings
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Sink
 
@@ -11,7 +11,7 @@ class MemorySink(Sink):
     It takes the arguments of `Sink`.
     """
 
-    _settings: tuple[Settings, ...] = ()
+    _settings: tuple[StoredSettings, ...] = ()
     _plan: tuple[Point, ...] = ()
 
     def __init__(
@@ -27,7 +27,7 @@ class MemorySink(Sink):
     def write(self, points: Sequence[Point]) -> None:
         self.points.extend(points)
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: StoredSettings) -> None:
         self._settings += (settings,)
 
     def write_plan(self, points: Sequence[Point]) -> None:
@@ -36,7 +36,7 @@ class MemorySink(Sink):
     def read(self, tags: Container[str] | None = None) -> Iterable[Point]:
         return [point for point in self.points if tags is None or point.tag in tags]
 
-    def read_settings(self) -> Iterable[Settings]:
+    def read_settings(self) -> Iterable[StoredSettings]:
         return self._settings
 
     def read_plan(self) -> Iterable[Point]:

@@ -70,4 +70,4 @@ def test_the_settings_and_the_plan_are_delivered_too(tracker, command):
     _, target, _ = tracker
     command("sync", FIXTURES / "journal-v2.jsonl", "--to", target)
     assert pairs(lrlog.read(target, plan=True)) == [(0, 0.5), (2, 0)]
-    assert find_one(target).setting("on_change") == 0.25
+    assert find_one(target).latest_settings.on_change == 0.25

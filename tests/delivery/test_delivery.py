@@ -13,8 +13,8 @@ import pytest
 import lrlog
 from lrlog.delivery import channel as delivery
 from lrlog.delivery import workers
+from lrlog.delivery.arrays import as_array
 from lrlog.delivery.updates import Route
-from lrlog.points import as_array
 from lrlog.recording import recorder
 from support import pairs, python, run, script, steps, wait_until
 from support.trackers import tensorboard_pairs

@@ -10,8 +10,8 @@ import pytest
 from torch.utils.tensorboard import SummaryWriter
 
 import lrlog
-from lrlog.readers import text_file
 from lrlog.loading.finding import find_one
+from lrlog.readers import text_file
 from support.runs import file
 
 RATES = [(10, 0.001), (20, 0.0005), (30, 0.00025)]
@@ -131,7 +131,7 @@ def test_steps_that_restart_in_each_epoch_make_one_axis_of_the_training_rows():
 )
 def test_a_run_carries_its_unit_and_its_stated_length(text, unit, total, steps):
     run = find_one(file("log", text))
-    assert (run.unit, run.setting("total_steps")) == (unit, total)
+    assert (run.unit, run.latest_settings.total_steps) == (unit, total)
     assert run.curves[run.tags[0]].steps.tolist() == steps
 
 

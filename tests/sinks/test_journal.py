@@ -100,6 +100,7 @@ def test_a_damaged_line_in_the_middle_costs_that_line_with_a_warning(warned):
 def test_format_2_has_the_settings_and_the_plan_on_the_line_of_a_point():
     def without_times(path):
         rows = [json.loads(line) | {"wall_time": 0} for line in Path(path).read_text().splitlines()]
+        rows[0]["settings"].setdefault("key_prefix", "lrlog/")  # a later addition
         del rows[0]["settings"]["time"], rows[0]["plan"][1:-1]
         return rows
 
