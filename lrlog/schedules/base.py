@@ -236,6 +236,19 @@ class WithWarmup(Shape):
         return f"{self.schedule!r}.with_warmup({self.warmup_steps!r}{start})"
 
 
+def place(schedule: Schedule, placement: Placement) -> Schedule:
+    """Return `schedule` with every length in updates, for the given place in a run."""
+    return schedule._within(placement)
+
+
+def open_lengths(schedule: Schedule) -> list[str]:
+    """List the lengths, such as "3%", that only a run can turn into numbers of updates.
+
+    The list includes the lengths of nested schedules.
+    """
+    return list(schedule._open_lengths())
+
+
 def saved(schedule: Any) -> dict[str, Any]:
     """The configuration of an instance of a registered class."""
     if (type_name := TYPE_NAMES.get(type(schedule))) is None:
