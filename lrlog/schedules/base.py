@@ -92,7 +92,9 @@ class Schedule(ABC):
         if type(step).__module__ == "numpy":  # one at a time, so that it may use `if`
             import numpy as np
 
-            return np.vectorize(lambda one: self._at(int(one), SCALAR), otypes=[float])(step)
+            return np.vectorize(lambda one: Schedule._at(self, int(one), SCALAR), otypes=[float])(
+                step
+            )
         return self._value(step) + ops.real(step * 0)
 
     def _value(self, step: Any) -> Any:
@@ -189,10 +191,28 @@ class WithWarmup(Shape):
 
     def _finish(self) -> None:
         warmup = int(self.warmup_steps)
-        peak = self.schedule._at(0, SCALAR) if self.peak is None else number("peak", self.peak)
-        ramp = functools.partial(line, self.start, peak, warmup)
+        ramp: Callable[[Any, Ops], Any]
+        if self.peak is not None:
+            ramp = functools.partial(line, self.start, number("peak", self.peak), warmup)
+        elif is_pure(self.schedule):
+            ramp = functools.partial(line, self.start, self._first_rate, warmup)
+        else:
+            ramp = self._deferred_ramp
         self._parts: list[tuple[Any, int]]
-        self._set("_parts", [(ramp, 0), (self.schedule._at, -warmup)])
+        self._set("_parts", [(ramp, 0), (formula_of(self.schedule), -warmup)])
+
+    @functools.cached_property
+    def _first_rate(self) -> float:
+        return float(formula_of(self.schedule)(0, SCALAR))
+
+    def _deferred_ramp(self, step: Any, ops: Ops) -> Any:
+        """Compute the ramp to a user's schedule, which is not called until a rate is needed."""
+        if ops is SCALAR:
+            return line(self.start, self._first_rate, self.warmup_steps, step, ops)
+        # Inside a traced function, the user's code cannot return a Python float.
+        peak = formula_of(self.schedule)(step * 0, ops)
+        progress = line(0.0, 1.0, self.warmup_steps, step, ops)
+        return self.start * (1 - progress) + peak * progress
 
     def _length(self) -> int | None:
         length = self.schedule.length
@@ -216,13 +236,21 @@ class WithWarmup(Shape):
         warmup = placement.updates("warmup_steps", self.warmup_steps)
         rest = self.schedule._within(placement.phase(warmup, None, 0, self.warmup_steps))
         fields = {"warmup_steps": warmup, "schedule": rest}
-        if warmup and rest is not self.schedule and rest._at(0, SCALAR) != self._written_peak:
+        if warmup and self._has_other_first_rate(rest):
             return fields | {"peak": self._written_peak}
         return fields
 
+    def _has_other_first_rate(self, placed: Schedule) -> bool:
+        """Return whether resolving changed the rate at which the inner schedule starts."""
+        if placed is self.schedule:
+            return False
+        if is_pure(placed):
+            return placed(0) != self._written_peak  # type: ignore[no-any-return]
+        return len(placed.phases()) != len(place(self.schedule, _TRIAL).phases())
+
     @functools.cached_property
     def _written_peak(self) -> float:
-        first = self.schedule._within(_TRIAL)._at(0, SCALAR)
+        first = place(self.schedule, _TRIAL)(0)
         return float(first if self.peak is None else self.peak)
 
     def to_dict(self) -> dict[str, Any]:
@@ -247,6 +275,26 @@ def open_lengths(schedule: Schedule) -> list[str]:
     The list includes the lengths of nested schedules.
     """
     return list(schedule._open_lengths())
+
+
+def formula_of(schedule: Schedule) -> Callable[[Any, Ops], Any]:
+    """Return the function that computes `schedule`'s rate as a part of another schedule."""
+    if isinstance(schedule, Shape) and type(schedule).__call__ is not Shape.__call__:
+        # A user's subclass of a built-in shape has the last word on its rate.
+        return functools.partial(Schedule._at, schedule)
+    return schedule._at
+
+
+def is_pure(schedule: Schedule) -> bool:
+    """Return whether `schedule` runs only lrlog's own code, so that calling it has no effect.
+
+    A user's function or subclass may draw random numbers or keep state. It must not be called
+    ahead of its update unless the user asked for a plan.
+    """
+    is_built_in = type(schedule).__module__.startswith("lrlog.schedules.")
+    if not (is_built_in and isinstance(schedule, Shape)):
+        return False
+    return all(is_pure(part) for part in schedule._contents() if isinstance(part, Schedule))
 
 
 def saved(schedule: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from lrlog.common.arguments import FieldError, number, one_of, positive, whole
-from lrlog.schedules.base import Schedule, Shape
+from lrlog.schedules.base import Schedule, Shape, formula_of
 from lrlog.schedules.curves import (
     Constant,
     Cosine,
@@ -47,7 +47,8 @@ class Chain(Shape):
 
     def _finish(self) -> None:
         self._parts: list[tuple[Any, int]]
-        self._set("_parts", [(s._at, offset - start) for s, start, _, offset in self._places()])
+        parts = [(formula_of(phase), offset - start) for phase, start, _, offset in self._places()]
+        self._set("_parts", parts)
 
     def _at(self, step: Any, ops: Ops) -> Any:
         return ops.branch(step, self.boundaries, self._parts, ops)

@@ -8,6 +8,7 @@ from typing import Any
 
 from lrlog.common.arguments import FieldError, is_number, positive, whole
 from lrlog.schedules.base import Schedule, Shape, saved
+from lrlog.schedules.base import is_pure as is_pure
 from lrlog.schedules.lengths import REST, Length
 from lrlog.schedules.ops import Ops, line, prepare
 
@@ -236,8 +237,3 @@ def as_resolved(schedule: Any) -> Schedule:
     if not checked.is_resolved:
         checked(0)  # raises, with the way out
     return checked
-
-
-def is_pure(schedule: Schedule) -> bool:
-    """Whether it may be called ahead of time. A bare function may read or change some state."""
-    return not any(isinstance(curve, _Function) for _, curve in schedule.phases())
