@@ -6,7 +6,6 @@ from lrlog.common.tags import tracker_key
 
 SCHEME = "wandb:"  # of an address
 AXIS = "lrlog/step"
-PREFIX = "lrlog/"  # of our key, where the user has taken it
 CURVE = "lrlog/curve/"  # the charts that hold a shared run's whole curve
 COPY = "lrlog/copy"  # in a row that only repeats a point of those charts
 OVERVIEW = "lrlog/overview/"  # the live chart of the whole curve, and of the plan
@@ -18,7 +17,8 @@ SCHEDULE = "lrlog_schedule"  # in the config
 COLUMNS = ["step", "tag", "value", "wall_time", "epoch"]
 
 # W&B takes `.` for nesting and `*` for a pattern, and keeps a leading `_` for itself.
-_FORBIDDEN = re.compile(r"[^A-Za-z0-9_\-/]|^_(?!$)")
+_RESERVED = r"(?<=^lrlog)/(?=(step|copy|curve|overview|tag|settings|finding)(/|$))"
+_FORBIDDEN = re.compile(rf"[^A-Za-z0-9_\-/]|^_(?!$)|{_RESERVED}")
 
 
 def key_of(tag: str) -> str:

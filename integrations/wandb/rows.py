@@ -6,7 +6,7 @@ import json
 import sys
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from lrlog.analysis.runs import History, points_of
 from lrlog.common.tags import belongs_to, digest
 from lrlog.integrations.wandb import layout, runs
 from lrlog.points import Point, StoredSettings
+from lrlog.sinks.keys import SharedKeys
 
 _MAX_KEPT = 20_000  # points, for the overview
 _MAX_DRAWN = 2000  # points in the overview, or in rows that are made while `finish` waits
@@ -32,11 +33,9 @@ class OwnRows:
 
     interval = 0.5
 
-    def __init__(self, run: Any, taken: Callable[[], Collection[str]]) -> None:
-        """`taken` gives keys that the user is known to log."""
-        self._run, self._taken = run, taken
+    def __init__(self, run: Any, keys: SharedKeys) -> None:
+        self._run, self._keys = run, keys
         self._names: dict[str, tuple[str, str]] = {}  # each tag's key and axis
-        self._summary = dict(run.summary)  # as it was last seen
         self._history = History()
         self._plan: dict[str, Curve] = {}
         self._has_overview, self._is_shown = False, True
@@ -92,13 +91,8 @@ class OwnRows:
             row[key], row[axis] = point.value, point.step
         return row
 
-    def _free_key(self, key: str) -> str:
-        """A key that the run has, and that lrlog did not put there, is the user's."""
-        is_taken = key in self._summary and not self._summary.get(layout.SERIES + key)
-        return layout.PREFIX + key if is_taken or key in self._taken() else key
-
     def _define(self, tag: str) -> tuple[str, str]:
-        key = self._free_key(layout.key_of(tag))
+        key = layout.key_of(self._keys.key_of(tag))
         axis = self._axis_of(key)
         self._run.define_metric(axis, hidden=True)
         self._run.define_metric(key, step_metric=axis)
@@ -123,10 +117,9 @@ class SharedRows(OwnRows):
 
     interval = 0.008  # so that nearly every row of the user's gets a point
 
-    def __init__(self, run: Any, taken: Callable[[], Collection[str]]) -> None:
-        super().__init__(run, taken)
+    def __init__(self, run: Any, keys: SharedKeys) -> None:
+        super().__init__(run, keys)
         self._has_overview = True
-        self._waiting: dict[str, Point] = {}  # for a row, by tag
         self._part: list[Point] = []  # of the curve, since the last full chart
         self._parts, self._first_step, self._is_charted = 0, 0, True
         self._settings: list[StoredSettings] = []
@@ -144,7 +137,8 @@ class SharedRows(OwnRows):
         """Until the charts are whole, a reader has only the points that found a row."""
         if settings["first_step"] and not (self._settings or self._history.collect()):
             self._first_step = settings["first_step"]
-            self._history.pending += _earlier_overview(self._run, self._summary, settings)
+            summary = dict(self._run.summary)
+            self._history.pending += _earlier_overview(self._run, summary, settings)
         super().write_settings({**settings, "gaps": True})
         self._settings.append(settings)
 
@@ -173,17 +167,9 @@ class SharedRows(OwnRows):
         own = (it for it in points_of(_drawn(self._curves())) if it.step >= self._first_step)
         self._log_rows(own, **{layout.COPY: 1})
 
-    def write_newest(self, points: Sequence[Point], trainer_logs: bool) -> None:
-        """Ours would overwrite a key of the user's, and a row shows its keys only once it is done.
-
-        So a script's first row is left to it. A trainer's keys are known.
-        """
-        self._waiting |= {point.tag: point for point in points}
-        if not self._names and "_step" not in self._summary:
-            self._summary = dict(self._run.summary)
-        if self._waiting and (trainer_logs or self._names or "_step" in self._summary):
-            waiting, self._waiting = self._waiting, {}
-            self._run.log(self._row(waiting.values()), commit=False)
+    def write_newest(self, points: Sequence[Point]) -> None:
+        if points:
+            self._run.log(self._row(points), commit=False)
 
     def _axis_of(self, key: str) -> str:
         return layout.axis_of(key)

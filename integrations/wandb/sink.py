@@ -17,6 +17,7 @@ from lrlog.integrations.wandb.rows import OwnRows, SharedRows
 from lrlog.points import Point, StoredSettings
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Refused, Run, Sink, TrainerRuns
+from lrlog.sinks.keys import SharedKeys
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "killed": 255}
 
@@ -36,7 +37,7 @@ class WandbSink(Sink, reading.WandbRun):
 
     is_charted = finishes_alone = True
     batch_size = 500
-    transient = ("run", "_rows", "_runs", "interval")
+    transient = ("run", "_rows", "_runs", "_keys", "interval")
     _rows: OwnRows | None = None
     _own_id: str | None = None  # of the last run that it started
 
@@ -64,6 +65,7 @@ class WandbSink(Sink, reading.WandbRun):
     def open(self) -> None:
         require("wandb")  # a sink that was unpickled has not
         self._runs: list[Run] = []
+        self._keys = SharedKeys()
         self._rows, self._is_ending, self._has_ended = None, False, False
         self.run = self._borrowed(runs.active())
         self._starts = self.run is None
@@ -75,6 +77,7 @@ class WandbSink(Sink, reading.WandbRun):
 
     def begin_run(self, run: Run) -> None:
         self._runs.append(run)
+        self._keys.add_logger(run.tag, run.key_prefix)
         if len(self._runs) > 1:  # loggers that share the sink share its run
             return
         if not (self._starts and self.run):
@@ -125,7 +128,7 @@ class WandbSink(Sink, reading.WandbRun):
             owns = self._wants_own_rows or self.run.disabled
             # Before the rows are made, so that it comes before any hook of theirs.
             runs.before_finish(self.run, lambda: self._drain(rows))
-            self._rows = rows = (OwnRows if owns else SharedRows)(self.run, self._taken)
+            self._rows = rows = (OwnRows if owns else SharedRows)(self.run, self._keys)
             self.interval = rows.interval
         return self._rows
 
@@ -144,6 +147,7 @@ class WandbSink(Sink, reading.WandbRun):
             self._writer().write(points)
 
     def write_settings(self, settings: StoredSettings) -> None:
+        self._keys.add_logger(settings["tag"], settings["key_prefix"])
         with runs.refusals():
             self._writer().write_settings(settings)
 
@@ -153,10 +157,7 @@ class WandbSink(Sink, reading.WandbRun):
 
     def write_newest(self, points: Sequence[Point], trainer_logs: bool) -> None:
         if isinstance(self._rows, SharedRows) and not self._has_ended:
-            self._rows.write_newest(points, trainer_logs)
-
-    def _taken(self) -> set[str]:
-        return {name for run in self._runs for name in run.trainer.logged_names()}
+            self._rows.write_newest(points)
 
     def write_held(self, now: bool) -> None:
         if self._rows and not self._has_ended:

@@ -11,6 +11,8 @@ import lrlog
 from support import wait_until
 from support.servers import WandbServer
 
+KEY = "lrlog/learning_rate"
+
 
 @pytest.fixture
 def server(monkeypatch):
@@ -31,7 +33,7 @@ def train(log, span):
 
 
 def delivered(server):
-    return sorted(row["lrlog/step"] for row in server.rows() if "learning_rate" in row)
+    return sorted(row["lrlog/step"] for row in server.rows() if KEY in row)
 
 
 @pytest.mark.parametrize("begins", [0, 200])

@@ -9,6 +9,8 @@ from lrlog.integrations.wandb import rows as wandb_rows_module
 from support import pairs, python, steps
 from support.trackers import wandb_rows
 
+KEY = "lrlog/learning_rate"
+AXIS = f"lrlog/step/{KEY}"
 AWKWARD = [
     "a[0]",
     "a(0)",
@@ -52,9 +54,7 @@ def test_the_users_wandb_rows_are_never_dropped_or_renumbered(rows, step_of, war
     history = wandb_rows(run)
     assert [(row["_step"], row["loss"]) for row in history] == [(i, i) for i in range(rows + 1)]
     expected = [(step, 1 / (2 * step + 1)) for step in range(100)]
-    live = [
-        (r["lrlog/step/learning_rate"], r["learning_rate"]) for r in history if "learning_rate" in r
-    ]
+    live = [(r[AXIS], r[KEY]) for r in history if KEY in r]
     assert len(live) >= min(rows, 100) - 2 and set(live) <= set(expected)
     assert pairs(lrlog.read(run)) == expected
     assert warned() == []
@@ -71,9 +71,7 @@ def test_in_a_run_that_nobody_else_writes_the_points_become_rows():
     record(sink, range(5))
     record(sink, range(5, 8))
     run.finish()
-    assert [row["learning_rate"] for row in wandb_rows(run)[1:]] == [
-        2.0**-step for step in range(8)
-    ]
+    assert [row[KEY] for row in wandb_rows(run)[1:]] == [2.0**-step for step in range(8)]
 
 
 def test_a_long_shared_curve_is_whole_in_several_charts_even_after_going_back(monkeypatch, warned):

@@ -22,6 +22,8 @@ from support.trackers import (
 )
 from support.trainer_training import trainer_for
 
+KEY = "lrlog/learning_rate"
+AXIS = f"lrlog/step/{KEY}"
 SMOOTH = Situation("smooth", "smooth")
 CURVE = [(step, 1 - step / 8) for step in range(4)]
 
@@ -100,9 +102,9 @@ def test_the_rate_rides_in_the_users_rows_and_the_whole_curve_shows_while_traini
             run.log({"loss": step})
         wait_until(overview)  # with no flush, and no further row
     run.finish()
-    riding = [row for row in wandb_rows(run) if "loss" in row and "learning_rate" in row]
+    riding = [row for row in wandb_rows(run) if "loss" in row and KEY in row]
     assert len(riding) >= 15  # and not one a second; benchmarks/speed.py has the share
-    assert all(row["learning_rate"] == 1 / (row["lrlog/step/learning_rate"] + 1) for row in riding)
+    assert all(row[KEY] == 1 / (row[AXIS] + 1) for row in riding)
 
 
 def test_a_sink_that_asks_for_another_project_gets_it():
@@ -173,5 +175,5 @@ def test_a_scripts_own_learning_rate_in_wandb_is_kept(how):
     run.finish()
     rows = wandb_rows(run)[:20]
     assert [row["learning_rate"] for row in rows] == list(range(20))
-    assert sum("lrlog/learning_rate" in row for row in rows) >= 18
+    assert sum("lrlog/learning_rate" in row for row in rows) >= 19
     assert values(lrlog.read(run))[:19] == [1 - step / 64 for step in range(19)]
