@@ -16,7 +16,6 @@ SERIES, PLAN, SETTINGS, SCHEDULE = (
 )
 FINDING = "lrlog.finding."
 STARTED = "lrlog.started"  # on a run that lrlog has to end
-PREFIX = "lrlog/"  # of our metric keys, where the trainer has taken the key `learning_rate`
 PLAN_PREFIX = "plan/"
 
 # Characters that MLflow refuses on some system, and whatever makes a key an untidy path.

@@ -54,10 +54,15 @@ class MLflowRun(Readable):
 
     def _histories(self, series: Mapping[str, str]) -> Iterator[Point]:
         with self._new_store().client() as client:
-            for key in sorted(series):
-                history = client.get_metric_history(self.run_id, key)
+            for tag in sorted(set(series.values())):
+                history = [
+                    metric
+                    for key in series
+                    if series[key] == tag
+                    for metric in client.get_metric_history(self.run_id, key)
+                ]
                 for it in sorted(history, key=lambda metric: (metric.timestamp, metric.step)):
-                    yield Point(it.step, series[key], it.value, it.timestamp / 1e3, None)
+                    yield Point(it.step, tag, it.value, it.timestamp / 1e3, None)
 
     def run_address(self) -> str | None:
         return self.run_id and SCHEME + self.run_id

@@ -3,19 +3,21 @@ import math
 import os
 import shlex
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from lrlog.analysis.findings import messages_in
+from lrlog.analysis.settings import Settings
 from lrlog.common import credentials
 from lrlog.common.packages import loaded
-from lrlog.common.tags import DEFAULT_TAG, digest
-from lrlog.integrations import LIGHTNING_LOGGERS, TRAINER_CALLBACKS
+from lrlog.common.tags import digest
+from lrlog.integrations import LIGHTNING_LOGGERS
 from lrlog.integrations.mlflow import keys
 from lrlog.integrations.mlflow.reading import SCHEME, MLflowRun
 from lrlog.points import Point, StoredSettings
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Refused, Run, Sink, TrainerRuns
+from lrlog.sinks.keys import SharedKeys
 
 _DATABRICKS_SHARE = 500_000  # half of the metric steps that Databricks allows a run
 
@@ -33,9 +35,7 @@ class MLflowSink(Sink, MLflowRun):
     is_charted = True
     batch_size = 1000  # MLflow's limit
     interval = 5.0  # each call has a fixed cost of some 10 ms, under the GIL
-    transient = ("_store", "_runs", "_taken")
-    _prefix = ""
-    _is_caught_up = True  # with what the run held before a logger began
+    transient = ("_store", "_runs", "_shared_keys")
 
     def __init__(
         self,
@@ -53,22 +53,17 @@ class MLflowSink(Sink, MLflowRun):
 
     def open(self) -> None:
         self._runs: list[Run] = []
-        self._taken: Callable[[], Collection[str]] = tuple
+        self._shared_keys = SharedKeys()
         self._choose_run(TrainerRuns())
 
     def begin_run(self, run: Run) -> None:
         self._runs.append(run)
+        self._shared_keys.add_logger(run.tag, run.key_prefix)
         if len(self._runs) > 1:  # loggers that share the sink share its run
             return
         if not run.first_step:
             self._own_run_id = None
         self._choose_run(run.trainer)
-        reporters = *loaded(TRAINER_CALLBACKS, "MLflowCallback"), *_keras_callbacks()
-        is_reported = any(isinstance(other, reporters) for other in run.trainer.reporters)
-        is_trainers = _active_run_id(self._uri) in (None, self.run_id)
-        self._prefix = keys.PREFIX if run.trainer.logs_rate and is_reported and is_trainers else ""
-        self._taken = run.trainer.logged_names
-        self._is_caught_up = self.run_id is None
 
     def _choose_run(self, trainer: TrainerRuns) -> None:
         """The active run is per thread, so this is no work for the sink's own."""
@@ -90,6 +85,8 @@ class MLflowSink(Sink, MLflowRun):
         self._newest = 0  # the latest time that an earlier logger has left in the run
         self._earlier: list[StoredSettings] = []
         self._is_running = False
+        self._is_caught_up = self.run_id is None
+        self._is_shared = self.run_id not in (None, self._own_run_id)
         self._points = 0
 
     def _running(self) -> str:
@@ -108,10 +105,19 @@ class MLflowSink(Sink, MLflowRun):
         self._is_caught_up = True
         if run:
             self._earlier = keys.stored(keys.SETTINGS, run)
+            self._is_shared = self._is_shared and keys.STARTED not in run.data.tags
+            if not self._runs:  # `lrlog sync` sends neither these settings nor later times.
+                for stored in sorted(self._earlier, key=lambda stored: stored["time"]):
+                    self._add_logger(stored)
+                return
             ours = {key for kind in (keys.SERIES, keys.PLAN) for key, _ in keys.stored(kind, run)}
             times = [it.timestamp for it in run.data.to_proto().metrics if it.key in ours]
             times += [math.ceil(settings["time"] * 1000) for settings in self._earlier]
             self._newest = max(times, default=0)
+
+    def _add_logger(self, stored: StoredSettings) -> None:
+        settings = Settings.from_dict(stored)
+        self._shared_keys.add_logger(stored["tag"], settings.key_prefix)
 
     def earlier_settings(self) -> Iterable[StoredSettings]:
         self._running()
@@ -124,11 +130,12 @@ class MLflowSink(Sink, MLflowRun):
                 "Databricks allows a run 1,000,000 metric steps, and the rest are left for yours; "
                 'to log fewer, pass on_change="shape"'
             )
-        self._log(keys.SERIES, self._prefix, points)
+        self._log(keys.SERIES, "", points)
         self._points += len(points)
 
     def write_settings(self, settings: StoredSettings) -> None:
         self._running()
+        self._add_logger(settings)
         settings = {**settings, "time": max(settings["time"], (self._newest + 1) / 1000)}
         tags = {f"{keys.SETTINGS}{digest(settings['tag'])}.{settings['first_step']}": settings}
         if "schedule" in settings:
@@ -146,8 +153,10 @@ class MLflowSink(Sink, MLflowRun):
             self._run_tags = {}
 
     def _log(self, kind: str, prefix: str, points: Sequence[Point]) -> None:
+        self._running()
         for tag in sorted({point.tag for point in points if (kind, point.tag) not in self._keys}):
-            name = (prefix or keys.PREFIX * (tag in self._taken())) + tag
+            is_shared = self._is_shared and kind == keys.SERIES
+            name = self._shared_keys.key_of(tag) if is_shared else prefix + tag
             key = keys.key_of(name, self._store.is_in_files)
             if keys.is_nested(key, self._keys.values()) and self._store.hides_files(
                 self._running()
@@ -184,13 +193,6 @@ class MLflowSink(Sink, MLflowRun):
             return cls()
         for sink in cls.at(address):
             run = sink._fetch()
-            ours = keys.stored(keys.SERIES, run)
-            # Go on as lrlog began there; or if it has not, keep clear of a trainer's key.
-            prefixed = (
-                key.startswith("lrlog") and not tag.startswith("lrlog") for key, tag in ours
-            )
-            if any(prefixed) if ours else DEFAULT_TAG in run.data.metrics:
-                sink._prefix = keys.PREFIX
             if keys.STARTED in run.data.tags and run.info.status == "RUNNING":
                 sink._own_run_id = sink.run_id  # its logger could not end it
             return sink
@@ -230,8 +232,3 @@ def _trainers_runs(trainer: TrainerRuns) -> Iterator[tuple[str, str]]:
     for logger in trainer.reporters:
         if isinstance(logger, loaded(LIGHTNING_LOGGERS, "MLFlowLogger")):
             yield logger.run_id, logger.experiment.tracking_uri
-
-
-def _keras_callbacks() -> tuple[type, ...]:
-    modules = "mlflow.keras.callback mlflow.tensorflow.callback"
-    return *loaded(modules, "MlflowCallback"), *loaded(modules, "MLflowCallback")

@@ -1,3 +1,4 @@
+import functools
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,8 @@ def tracker(request, mlflow_store):
     if request.param == "tensorboard":
         return lrlog.TensorBoardSink("tb"), "tensorboard:tb", lambda: tensorboard_pairs("tb")
     run_id = mlflow_store.create_run("0").info.run_id
-    return lrlog.MLflowSink(run_id), f"mlflow:{run_id}", lambda: mlflow_pairs(mlflow_store, run_id)
+    stored = functools.partial(mlflow_pairs, mlflow_store, run_id, "lrlog/learning_rate")
+    return lrlog.MLflowSink(run_id), f"mlflow:{run_id}", stored
 
 
 def test_a_hole_in_the_middle_is_filled_and_a_second_run_adds_nothing(tracker, command):

@@ -13,6 +13,8 @@ from support import python, run, steps, wait_until
 from support.servers import Proxy, Server, mlflow_server
 from support.trackers import mlflow_pairs
 
+SHARED_KEY = "lrlog/learning_rate"
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
@@ -126,7 +128,7 @@ def test_a_slow_server_gets_few_large_calls(proxy, client, warned):
     run_id = client.create_run("0").info.run_id
     with lrlog.Recorder(lrlog.MLflowSink(run_id, tracking_uri=proxy.url)) as log:
         train(log, range(1000))
-    assert mlflow_pairs(client, run_id) == curve(1000)
+    assert mlflow_pairs(client, run_id, SHARED_KEY) == curve(1000)
     assert proxy.requests <= 5 and warned() == []
 
 
@@ -186,7 +188,7 @@ def test_when_it_never_comes_back_the_program_ends_and_names_the_command(
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     assert "delivered 300 of 300" in run("sh", "-c", command, PATH=path).stdout
     assert "delivered 0 of 300" in run("sh", "-c", command, PATH=path).stdout
-    assert mlflow_pairs(client, run_id) == curve(300)
+    assert mlflow_pairs(client, run_id, SHARED_KEY) == curve(300)
 
 
 @pytest.fixture(params=["true", "false"], ids=["SDK", "no SDK"])
@@ -215,7 +217,10 @@ def test_databricks_is_retried_only_where_that_can_help(status, text, recovers, 
         train(log, range(5))
         wait_until(lambda: not log.flush(0.2) and databricks.requests)
         databricks.fault = None
-    assert (log.close(), mlflow_pairs(client, run_id)) == (recovers, curve(5 * recovers))
+    assert (log.close(), mlflow_pairs(client, run_id, SHARED_KEY)) == (
+        recovers,
+        curve(5 * recovers),
+    )
 
 
 def test_databricks_needs_an_experiment_and_keeps_half_its_quota(
@@ -263,4 +268,4 @@ def test_the_command_works_and_shows_no_password_where_that_is_mlflow(proxy, cli
     assert ":mlflow@" not in "".join(warned())
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     run("sh", "-c", command, PATH=path, MLFLOW_TRACKING_URI=uri)
-    assert mlflow_pairs(client, run_id) == curve(3)
+    assert mlflow_pairs(client, run_id, SHARED_KEY) == curve(3)

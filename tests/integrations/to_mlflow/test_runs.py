@@ -6,21 +6,6 @@ import lrlog
 from support import python
 from support.trackers import mlflow_pairs
 
-AWKWARD = [
-    "a[0]",
-    "a(0)",
-    "a_0_",
-    "b@1",
-    "голова",
-    "頭",
-    "x/",
-    "/x",
-    "../x",
-    "a.b",
-    "a*",
-    "é" * 300,
-]
-
 
 def record(sinks, span, rate=lambda step: 2.0**-step, **options):
     with lrlog.Recorder(sinks, **options) as log:
@@ -33,7 +18,7 @@ def test_a_run_that_was_ended_before_our_close_still_gets_its_points(mlflow_stor
     with lrlog.Recorder() as log:
         log.record(0, 0.5)
         mlflow.end_run("FAILED")
-    assert mlflow_pairs(mlflow_store, run_id) == [(0, 0.5)]
+    assert mlflow_pairs(mlflow_store, run_id, "lrlog/learning_rate") == [(0, 0.5)]
     assert (mlflow_store.get_run(run_id).info.status, warned()) == ("FAILED", [])
 
 

@@ -17,27 +17,19 @@ from support import pairs, script, values
 from support.lightning_training import QUIET, module_for
 from support.situations import Situation
 from support.torch_training import one_weight, update
-from support.trackers import (
-    mlflow_pairs,
-    wandb_records,
-)
+from support.trackers import mlflow_pairs
 from support.trainer_training import trainer_for
 
 SMOOTH = Situation("smooth", "smooth")
 CURVE = [(step, 1 - step / 8) for step in range(4)]
 
 
-def train(sinks=None, updates=4, each=lambda step: None, **options):
+def train(sinks=None, updates=4, **options):
     weight, optimizer = one_weight()
     with lrlog.attach(optimizer, sinks, schedule=Linear(1, 8), **options) as log:
-        for step in range(updates):
+        for _ in range(updates):
             update(weight, optimizer)
-            each(step)
     return log
-
-
-def exit_codes(run):
-    return [record.get("exit_code", 0) for record in wandb_records(run, "exit")]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +105,7 @@ def test_the_users_mlflow_run_is_the_one_written_to(sinks, how, mlflow_store, mo
         if how != "MLFLOW_RUN_ID":
             mlflow.start_run(run_id)
         log.record(0, 0.5)
-    assert mlflow_pairs(mlflow_store, run_id) == [(0, 0.5)]
+    assert mlflow_pairs(mlflow_store, run_id, "lrlog/learning_rate") == [(0, 0.5)]
     assert mlflow_store.get_run(run_id).info.status == "RUNNING"
     assert len(mlflow_store.search_runs(["0"])) == before
 
