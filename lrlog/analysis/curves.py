@@ -1,4 +1,4 @@
-"""One series as arrays: gathering it from points, resolving its resumes, and downsampling it."""
+"""A series of points as arrays, and ways to build it, resolve its resumes and downsample it."""
 
 import itertools
 import math
@@ -6,138 +6,223 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from lrlog.points import Point
 
-Array = Any
+Floats = NDArray[np.floating]
+Ints = NDArray[np.signedinteger]
+Bools = NDArray[np.bool_]
+Array = Any  # for code whose arrays mypy cannot follow; prefer the three types above
 
-UNKNOWN, LINE = -1.0, -2.0  # kinds of gap
+# The two values of `Curve.gaps` that are not tolerances.
+UNKNOWN = -1.0
+LINE = -2.0
 
-_BATCH = 5000  # points
-_TAG = Point._fields.index("tag")
-_COLUMNS = {"step": np.int64, "value": np.float64, "wall_time": np.float64, "epoch": np.float32}
+# Points are Python objects in batches of this size: about a megabyte, and enough to make the
+# cost of a NumPy call negligible.
+_BATCH_SIZE = 5000
+
+# A schedule is sampled at every step this close to either end, where short warmups and
+# off-by-one mistakes show.
+_STEPS_AT_EACH_END = 20
+
+_TAG_INDEX = Point._fields.index("tag")
+
+# The fields of a point that become columns, in the order in which `Curve.of` takes them.
+_COLUMN_TYPES = {
+    "step": np.int64,
+    "value": np.float64,
+    "wall_time": np.float64,
+    "epoch": np.float32,
+}
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
 class Curve:
-    """The points of one series. An epoch that is not known is NaN.
+    """The points of one series, as arrays of equal length.
 
-    `gaps` says what is known of the updates between each point and the one before: nothing, that
-    they lie on a `LINE`, or that the earlier value held within this tolerance. `rounding` is
-    how far a printed value may be from the true one.
+    Attributes:
+        steps: The step of each point.
+        values: The rate, or the value of an extra such as the momentum.
+        times: The wall time, in Unix seconds.
+        epochs: The epoch, or NaN where it is not known.
+        gaps: What is known of the updates between each point and the point before it. `UNKNOWN`
+            means nothing, and `LINE` that they lie on a straight line. Any other number means
+            that the earlier value held, within that relative tolerance.
+        rounding: How far each value may be from the true rate, because it was printed with few
+            digits.
     """
 
-    steps: Array
-    values: Array
-    times: Array
-    epochs: Array
-    gaps: Array
-    rounding: Array
+    steps: Ints
+    values: Floats
+    times: Floats
+    epochs: Floats
+    gaps: Floats
+    rounding: Floats
 
     @classmethod
-    def of(cls, steps: Any, values: Any, times: Any = 0.0, epochs: Any = math.nan) -> "Curve":
-        """Each value holds until the next."""
-        return cls(*np.broadcast_arrays(steps, values, times, epochs, np.float32(0), np.float32(0)))
+    def of(
+        cls,
+        steps: ArrayLike,
+        values: ArrayLike,
+        times: ArrayLike = 0.0,
+        epochs: ArrayLike = math.nan,
+    ) -> "Curve":
+        """Build a curve of exact values, each of which holds until the next point."""
+        zero = np.float32(0)
+        return cls(*np.broadcast_arrays(steps, values, times, epochs, zero, zero))
 
     def __len__(self) -> int:
         return len(self.steps)
 
-    def __getitem__(self, index: Any) -> "Curve":
-        return Curve(*(column[index] for column in vars(self).values()))
+    def __getitem__(self, index: slice | Ints | Bools | list[int]) -> "Curve":
+        return Curve(*(column[index] for column in self.columns()))
 
     def followed_by(self, other: "Curve") -> "Curve":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Curve(*map(np.concatenate, pairs))
+        """Return a curve with this curve's points and then those of `other`."""
+        column_pairs = zip(self.columns(), other.columns(), strict=True)
+        return Curve(*map(np.concatenate, column_pairs))
 
-    def changes(self) -> Array:
-        """The index of its first point, and of each that has a new value."""
+    def changes(self) -> Ints:
+        """Return the index of the first point, and of each point that has a new value."""
         return np.flatnonzero(np.append(True, self.values[1:] != self.values[:-1]))
 
-    def held_at(self, steps: Any) -> Array:
-        """The value of the latest point up to each step; 0 before the first."""
-        after = np.searchsorted(self.steps, steps, side="right")
-        return np.where(after > 0, self.values[after - 1], 0.0)
+    def held_at(self, steps: ArrayLike) -> Floats:
+        """Return the value of the latest point up to each step, or 0 before the first point."""
+        points_so_far = np.searchsorted(self.steps, np.asarray(steps), side="right")
+        return np.where(points_so_far > 0, self.values[points_so_far - 1], 0.0)
 
     def points(self, tag: str) -> Iterator[Point]:
-        for start in range(0, len(self), _BATCH):
-            columns = (it.tolist() for it in vars(self[start : start + _BATCH]).values())
-            for step, value, time, epoch, *_ in zip(*columns, strict=True):
+        """Yield the curve as points of the series `tag`, converting a batch at a time."""
+        for start in range(0, len(self), _BATCH_SIZE):
+            batch = self[start : start + _BATCH_SIZE]
+            columns = (batch.steps, batch.values, batch.times, batch.epochs)
+            rows = zip(*(column.tolist() for column in columns), strict=True)
+            for step, value, time, epoch in rows:
                 yield Point(step, tag, value, time, None if math.isnan(epoch) else int(epoch))
 
+    def columns(self) -> tuple[NDArray[Any], ...]:
+        """Return the arrays, in the order in which the constructor takes them."""
+        return self.steps, self.values, self.times, self.epochs, self.gaps, self.rounding
 
-def batches(points: Iterable[Any], size: int = _BATCH) -> Iterator[list[Any]]:
-    rest = iter(points)
-    return iter(lambda: list(itertools.islice(rest, size)), [])
+
+def batches(points: Iterable[_Item], size: int = _BATCH_SIZE) -> Iterator[list[_Item]]:
+    """Yield lists of `size` items. The last list may be shorter, but none is empty."""
+    remaining = iter(points)
+    while batch := list(itertools.islice(remaining, size)):
+        yield batch
 
 
 def gather(point_batches: Iterable[Sequence[Sequence[Any]]]) -> dict[str, Curve]:
     """Sort points into one curve for each tag, in the order of writing.
 
-    A point may be any tuple that begins with the fields of a `Point`. Each column grows in place
-    in a buffer, because joining arrays would need twice the memory.
+    A point may be any tuple that begins with the fields of a `Point`.
     """
-    buffers: defaultdict[str, list[bytearray]] = defaultdict(
-        lambda: [bytearray() for _ in _COLUMNS]
-    )
+    builders: defaultdict[str, _CurveBuilder] = defaultdict(_CurveBuilder)
     for batch in point_batches:
         points_by_tag = defaultdict(list)
         for point in batch:
-            points_by_tag[point[_TAG]].append(point)
+            points_by_tag[point[_TAG_INDEX]].append(point)
         for tag, points in points_by_tag.items():
-            for buffer, (name, dtype) in zip(buffers[tag], _COLUMNS.items(), strict=True):
-                column = map(itemgetter(Point._fields.index(name)), points)
-                buffer += np.fromiter(column, dtype, len(points)).data
-    return {
-        tag: Curve.of(*map(np.frombuffer, columns, _COLUMNS.values()))
-        for tag, columns in buffers.items()
-    }
+            builders[tag].extend(points)
+    return {tag: builder.curve() for tag, builder in builders.items()}
+
+
+class _CurveBuilder:
+    """Collects the points of one series.
+
+    Each column grows in place in a byte buffer, because joining arrays at the end would need
+    twice the memory.
+    """
+
+    def __init__(self) -> None:
+        self._buffers = {name: bytearray() for name in _COLUMN_TYPES}
+
+    def extend(self, points: Sequence[Sequence[Any]]) -> None:
+        for name, dtype in _COLUMN_TYPES.items():
+            column = map(itemgetter(Point._fields.index(name)), points)
+            # NumPy turns an epoch of None into NaN.
+            self._buffers[name] += np.fromiter(column, dtype, len(points)).data
+
+    def curve(self) -> Curve:
+        columns = [
+            np.frombuffer(self._buffers[name], dtype) for name, dtype in _COLUMN_TYPES.items()
+        ]
+        return Curve.of(*columns)
 
 
 def surviving(written: Curve) -> Curve:
-    """A series that goes back to a step was resumed, and what it held from there on is void."""
+    """Drop the points that a resume has overwritten.
+
+    A series that goes back to an earlier step was resumed there, which voids what it held from
+    that step on. So a point survives only if every point written after it has a higher step.
+    """
     steps = written.steps
     if (steps[1:] > steps[:-1]).all():
         return written
-    lowest_later = np.minimum.accumulate(steps[:0:-1])[::-1]
-    return written[np.append(steps[:-1] < lowest_later, True)]
+    lowest_later_step = np.minimum.accumulate(steps[1:][::-1])[::-1]
+    return written[np.append(steps[:-1] < lowest_later_step, True)]
 
 
 def downsample(curve: Curve, limit: int) -> Curve:
-    """At most `limit` points: the first, and the lowest, highest and last of each segment.
+    """Reduce a curve to at most `limit` points, without losing a spike or the corner of a drop.
 
-    So no spike is lost, and a lone drop keeps both its corners.
+    The steps are split into segments of equal width. The curve keeps its first point, and the
+    lowest, the highest and the last point of each segment.
     """
     if len(curve) <= limit:
         return curve
-    rows = _extremes(curve, 9 * limit // 20)  # where it only rises or falls, a segment gives two
-    if len(rows) > limit:
-        rows = _extremes(curve, limit // 3 - 1)
-    is_broken = np.logical_or.reduceat(curve.gaps == UNKNOWN, np.append(0, rows[:-1] + 1))
-    return replace(curve[rows], gaps=np.where(is_broken, UNKNOWN, curve.gaps[rows]))
+    # A segment that only rises or only falls gives two points, and most segments are like that.
+    # So try nearly half as many segments as points first, and a third if that gives too many.
+    kept = _extremes_of_segments(curve, 9 * limit // 20)
+    if len(kept) > limit:
+        kept = _extremes_of_segments(curve, limit // 3 - 1)
+    merged_gap_starts = np.append(0, kept[:-1] + 1)
+    spans_unknown_gap = np.logical_or.reduceat(curve.gaps == UNKNOWN, merged_gap_starts)
+    return replace(curve[kept], gaps=np.where(spans_unknown_gap, UNKNOWN, curve.gaps[kept]))
 
 
-def _extremes(curve: Curve, segments: int) -> Array:
-    edges = np.linspace(curve.steps[0], curve.steps[-1], max(segments, 1), endpoint=False)
+def _extremes_of_segments(curve: Curve, segment_count: int) -> Ints:
+    """Return the indices that `downsample` keeps. A NaN counts as both lowest and highest."""
+    edges = np.linspace(curve.steps[0], curve.steps[-1], max(segment_count, 1), endpoint=False)
     starts = np.unique(np.append(0, np.searchsorted(curve.steps, edges[1:])))
-    values, rows, sizes = curve.values, np.arange(len(curve)), np.diff(starts, append=len(curve))
-    is_lowest, is_highest = (
-        np.isnan(values) | (values == np.repeat(extreme.reduceat(values, starts), sizes))
-        for extreme in (np.minimum, np.maximum)
-    )
-    first_lowest = np.minimum.reduceat(np.where(is_lowest, rows, len(rows)), starts)
-    last_highest = np.maximum.reduceat(np.where(is_highest, rows, 0), starts)
-    return np.unique(np.concatenate([[0], first_lowest, last_highest, starts + sizes - 1]))
+    sizes = np.diff(starts, append=len(curve))
+
+    values = curve.values
+    is_nan = np.isnan(values)
+    is_lowest = is_nan | (values == np.repeat(np.minimum.reduceat(values, starts), sizes))
+    is_highest = is_nan | (values == np.repeat(np.maximum.reduceat(values, starts), sizes))
+
+    # The last of the highest points and the first of the lowest are the two corners of a drop.
+    indices = np.arange(len(curve))
+    first_lowest = np.minimum.reduceat(np.where(is_lowest, indices, len(curve)), starts)
+    last_highest = np.maximum.reduceat(np.where(is_highest, indices, 0), starts)
+    last_of_segment = starts + sizes - 1
+    return np.unique(np.concatenate([[0], first_lowest, last_highest, last_of_segment]))
 
 
 def sample_steps(first: int, end: int, edges: Iterable[int], count: int) -> list[int]:
-    """All steps up to `end`, or about `count` of them with both ends and both sides of `edges`."""
+    """Choose about `count` steps from `first` up to `end`, or all of them if they are fewer.
+
+    The choice always includes both ends of the range, and each of `edges` with its neighbours.
+    """
     steps = range(first, end)
-    # A stride that is a prime falls in with no cycle's length but its own.
+    # A prime stride cannot keep hitting the same part of a cycle, unless it is the cycle's length.
     stride = len(steps) // count + 1
-    while any(stride % factor == 0 for factor in range(2, math.isqrt(stride) + 1)):
+    while _has_divisor(stride):
         stride += 1
-    near = (edge + side for edge in edges for side in (-1, 0, 1))
-    return sorted({*steps[::stride], *steps[:20], *steps[-20:], *filter(steps.__contains__, near)})
+    chosen = set(steps[::stride])
+    chosen.update(steps[:_STEPS_AT_EACH_END], steps[-_STEPS_AT_EACH_END:])
+    for edge in edges:
+        chosen.update(step for step in (edge - 1, edge, edge + 1) if step in steps)
+    return sorted(chosen)
+
+
+def _has_divisor(number: int) -> bool:
+    return any(number % divisor == 0 for divisor in range(2, math.isqrt(number) + 1))

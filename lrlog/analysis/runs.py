@@ -1,4 +1,4 @@
-"""The one model of a run: what was configured, what is planned, and what was applied."""
+"""The model of a run: how it was configured, which rates were planned, and which were applied."""
 
 import heapq
 import itertools
@@ -15,24 +15,33 @@ from lrlog.analysis.settings import Settings
 from lrlog.common.tags import belongs_to, is_rate
 from lrlog.points import Point
 
-_ROUNDING = 0.001  # seconds; MLflow keeps times to the millisecond
+# A stored time may be this many seconds early, because MLflow keeps times to the millisecond.
+_TIME_ROUNDING = 0.001
+
+# A complete run may lack one update in this many, because a gradient scaler skips a few.
+_UPDATES_PER_SKIP = 100
 
 
 @dataclass
 class RunLog:
-    """What a reader returns and a recorder keeps. Checking, comparing and drawing all take it.
+    """Everything that is known about one run.
+
+    A reader returns a `RunLog`, and a live logger builds one from its `History`. Checking,
+    comparing, explaining and drawing all work on it.
 
     Attributes:
-        curves: By tag, the rates that were applied.
-        settings: In the order of writing.
-        plan: By tag, the rates that were planned, if they were asked for.
-        overwritten: By step and tag, the value that a resume found where it began.
-        last_step: Of the latest update that is known, with a point or without.
-        thinned_until: The step before which its points have been downsampled.
-        is_over: Whether it has ended, and not in a crash.
-        is_planned: Whether its curves are what will happen, and not what has.
-        last_steps: As `last_step`, for each optimizer of a live run, by its prefix.
-        names: Where no series was found, the names that the log has.
+        curves: The rates that were applied, by tag.
+        settings: The settings of the run's loggers, in the order of writing.
+        plan: The rates that were planned, by tag, if the reader was asked for them.
+        overwritten: For each step and tag at which the run was resumed, the value that the
+            attempt before had there.
+        last_step: The latest update that is known to have happened, even if it has no point.
+        thinned_until: The step before which the points have been downsampled.
+        is_over: Whether the run has ended normally. A crashed run is not over.
+        address: Where the run was read from.
+        is_planned: Whether `curves` show what will happen, rather than what has happened.
+        last_steps: In a live run, the `last_step` of each optimizer, by its tag prefix.
+        names: If no series was found, the names that the log does have.
     """
 
     curves: dict[str, Curve]
@@ -54,13 +63,20 @@ class RunLog:
         settings: Sequence[Settings] = (),
         plan: Mapping[str, Curve] | None = None,
     ) -> "RunLog":
-        """From all that was written: the latest run of each tag, and its latest attempt."""
-        began = _beginnings(settings)
-        run = cls({}, [it for it in settings if it.time >= began.get(it.tag, 0)])
-        for tag, curve in _since(began, written):
-            run.overwritten |= {(step, tag): value for step, value in _overwritten(curve)}
-            run.curves[tag] = run._with_gaps(tag, surviving(curve))
-        run.plan = {tag: surviving(curve) for tag, curve in _since(began, plan or {})}
+        """Build a run from all that was written to one place.
+
+        The place may hold several runs of a tag, of which only the latest is kept. Within that
+        run, the points that a resume has overwritten are dropped.
+        """
+        start_times = _latest_start_times(settings)
+        current = [entry for entry in settings if entry.time >= start_times.get(entry.tag, 0)]
+        run = cls({}, current)
+        for tag, curve in _curves_since(start_times, written):
+            for step, value in _values_at_resumes(curve):
+                run.overwritten[step, tag] = value
+            run.curves[tag] = _with_gaps(surviving(curve), tag, run.segments(tag))
+        for tag, curve in _curves_since(start_times, plan or {}):
+            run.plan[tag] = surviving(curve)
         return run
 
     def __len__(self) -> int:
@@ -68,11 +84,12 @@ class RunLog:
 
     @property
     def tags(self) -> list[str]:
+        """The tags of all the series."""
         return list(self.curves)
 
     @property
     def rate_tags(self) -> list[str]:
-        """Without the extras, unless those are all that was asked for."""
+        """The tags of the rates, or of the extras such as momentum if the run has only those."""
         return [tag for tag in self.curves if is_rate(tag)] or self.tags
 
     @property
@@ -82,74 +99,96 @@ class RunLog:
 
     @property
     def unit(self) -> str:
-        """What its steps count: an update, or in another tool's log an epoch, timestep or row."""
+        """What a step is: an update, or in another tool's log an epoch, a timestep or a row."""
         return self.latest_settings.axis
 
     @property
     def is_in_epochs(self) -> bool:
+        """Whether the steps count epochs."""
         return self.unit == "epoch"
 
     @property
     def total(self) -> int | None:
-        """The step at which it is meant to end."""
-        total = self.latest_settings.total_steps
-        return total and max(total, self.last_step + 1)
+        """The run's full length, if it is known: as stated, or longer if the run went past that."""
+        stated = self.latest_settings.total_steps
+        if not stated:
+            return stated
+        return max(stated, self.last_step + 1)
 
     @property
     def evidence(self) -> Evidence:
-        """Of one optimizer's rates. lrlog's own schedules give only a length."""
-        for prefix, evidence in self.latest_settings.evidence.items():
+        """What is known about the scheduler, if all the curves belong to one optimizer.
+
+        A schedule that was given to lrlog stores no evidence, so that is made from its length.
+        """
+        settings = self.latest_settings
+        for prefix, evidence in settings.evidence.items():
             if all(belongs_to(prefix, tag) for tag in self.curves):
                 return evidence
-        end = self.latest_settings.schedule_length
-        start = -min(self.latest_settings.schedule_shift, 0)
-        if self.latest_settings.optimizers or not (end or self.is_driven):
+        end = settings.schedule_length
+        has_schedule = bool(end) or self.is_driven
+        if settings.optimizers or not has_schedule:
             return Evidence()
-        return Evidence("The schedule", pace=1, length=end and end - start, start=start)
+        start = max(-settings.schedule_shift, 0)
+        length = end - start if end else end
+        return Evidence("The schedule", pace=1, length=length, start=start)
 
     @property
     def is_sparse(self) -> bool:
+        """Whether the log says nothing about the updates between its points."""
         return not self.settings or gap_of(self.settings[-1]) == UNKNOWN
 
     @property
     def is_driven(self) -> bool:
+        """Whether lrlog sets the rates from a schedule, up to the end of the run."""
         return bool(self.latest_settings.schedule) and self.latest_settings.drive_until is None
 
     @property
     def is_whole(self) -> bool:
-        """Skipped updates leave a whole run a little short, and a sparse log ends at a multiple."""
-        total = self.latest_settings.total_steps or math.inf
-        steps = max((curve.steps for curve in self.curves.values()), key=lambda it: it[-1])
-        unseen = np.diff(steps[-2:], prepend=-1)[-1] - 1 if self.is_sparse else 0
-        return self.is_over and bool(self.last_step + 1 + total // 100 + unseen >= total)
+        """Whether the run is over and has reached its stated length.
+
+        Two shortfalls are forgiven: a few skipped updates, and the updates after the last point
+        of a sparse log, which can be one fewer than its logging interval.
+        """
+        total = self.latest_settings.total_steps
+        if not self.is_over or not total:
+            return False
+        forgiven = total // _UPDATES_PER_SKIP
+        if self.is_sparse:
+            longest = max(self.curves.values(), key=lambda curve: curve.steps[-1])
+            step_before_last = longest.steps[-2] if len(longest) > 1 else -1
+            forgiven += int(longest.steps[-1] - step_before_last) - 1
+        return bool(self.last_step + 1 + forgiven >= total)
 
     def segments(self, tag: str) -> list[Settings]:
-        """The settings of a series, one for each time that it was begun or resumed, in order."""
-        kept: list[Settings] = []
-        for own in self.settings:
-            if belongs_to(own.tag or tag, tag):
-                kept = [it for it in kept if it.first_step < own.first_step] + [own]
-        return kept
+        """Return the settings of a series: one for its start and one for each resume, in order.
+
+        A resume replaces the settings that began at its step or later.
+        """
+        segments: list[Settings] = []
+        for settings in self.settings:
+            if belongs_to(settings.tag or tag, tag):
+                segments = [kept for kept in segments if kept.first_step < settings.first_step]
+                segments.append(settings)
+        return segments
 
     def epoch_ends(self, tag: str) -> dict[int, int]:
-        """For each epoch that the series knows of, the number of updates at its end."""
+        """Return, for each epoch that the series knows, the number of updates at its end."""
         curve = self.curves[tag]
-        ends = curve[np.append(curve.epochs[1:] != curve.epochs[:-1], True) & (curve.epochs >= 0)]
+        is_last_of_epoch = np.append(curve.epochs[1:] != curve.epochs[:-1], True)
+        is_epoch_known = curve.epochs >= 0  # False for NaN
+        ends = curve[is_last_of_epoch & is_epoch_known]
         return dict(zip(ends.epochs.astype(int).tolist(), (ends.steps + 1).tolist(), strict=True))
-
-    def _with_gaps(self, tag: str, curve: Curve) -> Curve:
-        gaps, segments = np.full(len(curve), UNKNOWN, np.float32), self.segments(tag)
-        starts = np.searchsorted(curve.steps, [it.first_step for it in segments]).tolist()
-        if "layer_rates" not in tag.split("/"):  # those are sampled
-            for own, start, end in zip(segments, starts, [*starts[1:], None], strict=False):
-                gaps[start + 1 : end] = gap_of(own)  # before it, a kill may have cost some points
-        gaps[curve.gaps == UNKNOWN] = UNKNOWN
-        gaps[1:][np.diff(curve.steps) == 1] = 0
-        return replace(curve, gaps=gaps)
 
 
 class History:
-    """The curves of a run that is under way. `thin` keeps its memory bounded."""
+    """The curves of a run that is under way.
+
+    Attributes:
+        curves: The points that have been collected, by tag.
+        pending: New points, which the owner appends and `collect` moves into `curves`.
+        thinned_until: The step before which `thin` has downsampled the curves.
+    """
 
     def __init__(self) -> None:
         self.curves: dict[str, Curve] = {}
@@ -157,71 +196,115 @@ class History:
         self.thinned_until = 0
 
     def collect(self) -> dict[str, Curve]:
-        """Take in the points that are `pending`, and return the curves so far."""
-        for tag, curve in gather([self.pending]).items():
+        """Add the pending points to the curves, and return the curves."""
+        for tag, new_points in gather([self.pending]).items():
             earlier = self.curves.get(tag)
-            self.curves[tag] = surviving(earlier.followed_by(curve) if earlier else curve)
+            written = earlier.followed_by(new_points) if earlier else new_points
+            self.curves[tag] = surviving(written)
         self.pending.clear()
         return self.curves
 
     def run(self, settings: Sequence[Settings], last_step: int, is_over: bool) -> RunLog:
-        """Of the points that have been collected."""
+        """Build a `RunLog` of the points that have been collected."""
         run = RunLog.of(self.curves, settings)
         return replace(run, last_step=last_step, thinned_until=self.thinned_until, is_over=is_over)
 
     def thin(self, limit: int = 16_000, to: int = 2000) -> None:
-        """Downsample each curve that has more than `limit` points."""
+        """Downsample each curve of more than `limit` points to `to` points, to bound the memory."""
         for tag, curve in self.curves.items():
             if len(curve) > limit:
-                kept, self.thinned_until = downsample(curve, to), int(curve.steps[-1])
+                kept = downsample(curve, to)
                 self.curves[tag] = replace(kept, gaps=np.full(len(kept), UNKNOWN))
+                self.thinned_until = int(curve.steps[-1])
 
 
 def points_of(curves: Mapping[str, Curve]) -> Iterator[Point]:
+    """Yield the points of all the curves, in step order."""
     return in_step_order(curve.points(tag) for tag, curve in curves.items())
 
 
 def in_step_order(series: Iterable[Iterable[Point]]) -> Iterator[Point]:
+    """Merge several series, each of which is in step order already."""
     return heapq.merge(*series, key=lambda point: point.step)
 
 
 def gap_of(settings: Settings) -> float:
-    """What a log that was made with these settings says of the updates between its points."""
-    change = False if settings.gaps else settings.on_change
-    if isinstance(change, bool):
-        return 0.0 if change else UNKNOWN
-    return LINE if change == "shape" else float(change)
+    """Return the value of `Curve.gaps` for points that were logged with these settings."""
+    if settings.gaps or settings.on_change is False:
+        return UNKNOWN
+    if settings.on_change is True:
+        return 0.0
+    if settings.on_change == "shape":
+        return LINE
+    return float(settings.on_change)
 
 
-def are_rivals(one: Settings, other: Settings) -> bool:
-    """Whether two loggers' settings are for the same steps of the same series."""
-    start = max(it.start_step or 0 for it in (one, other))
-    end = min(it.end_step or math.inf for it in (one, other))
-    return one.tag == other.tag and start < end
+def are_rivals(first: Settings, second: Settings) -> bool:
+    """Tell whether two loggers conflict: they log the same tag, in windows that overlap."""
+    overlap_start = max(first.start_step or 0, second.start_step or 0)
+    overlap_end = min(first.end_step or math.inf, second.end_step or math.inf)
+    return first.tag == second.tag and overlap_start < overlap_end
 
 
-def _beginnings(settings: Sequence[Settings]) -> dict[Any, float]:
-    """By tag, when the latest run began, if it hides another. Separate windows share one run."""
-    latest: list[Settings] = []
-    for own in settings:
-        if own.began is not None:
-            latest = [other for other in latest if not are_rivals(own, other)] + [own]
-    return {it.tag: it.began or 0 for it in sorted(latest, key=lambda it: -(it.began or 0))}
+def _with_gaps(curve: Curve, tag: str, segments: Sequence[Settings]) -> Curve:
+    """Fill in what the settings of each segment say about the updates between the points."""
+    gaps = np.full(len(curve), UNKNOWN, np.float32)
+    # The rates of layers are sampled now and then, whatever the settings say.
+    is_sampled = "layer_rates" in tag.split("/")
+    if not is_sampled:
+        starts = np.searchsorted(curve.steps, [segment.first_step for segment in segments]).tolist()
+        ends = [*starts[1:], len(curve)]
+        for segment, start, end in zip(segments, starts, ends, strict=False):
+            # The gap before a segment stays unknown: a killed process may have lost points there.
+            gaps[start + 1 : end] = gap_of(segment)
+    gaps[curve.gaps == UNKNOWN] = UNKNOWN
+    follows_directly = np.diff(curve.steps) == 1
+    gaps[1:][follows_directly] = 0
+    return replace(curve, gaps=gaps)
 
 
-def _since(began: Mapping[str, float], written: Mapping[str, Curve]) -> Iterator[tuple[str, Curve]]:
-    """Each curve from its first point in the latest run on, whatever the clock did later."""
+def _latest_start_times(settings: Sequence[Settings]) -> dict[str | None, float]:
+    """Return, by tag prefix, the time at which a run began that hides the runs before it.
+
+    Loggers whose windows do not overlap share one run, which began with the earliest of them.
+    """
+    visible: list[Settings] = []
+    for logger in settings:
+        if logger.began is not None:
+            visible = [other for other in visible if not are_rivals(logger, other)]
+            visible.append(logger)
+    start_times: dict[str | None, float] = {}
+    for logger in visible:
+        start_times[logger.tag] = min(logger.began or 0, start_times.get(logger.tag, math.inf))
+    return start_times
+
+
+def _curves_since(
+    start_times: Mapping[str | None, float], written: Mapping[str, Curve]
+) -> Iterator[tuple[str, Curve]]:
+    """Yield each tag with the part of its curve that belongs to the latest run.
+
+    That part begins at the first point that is late enough. All the points after it are kept,
+    because the clock may have been set back during the run.
+    """
     for tag, curve in written.items():
-        times = (time for prefix, time in began.items() if belongs_to(prefix, tag))
-        if (is_later := curve.times >= min(times, default=-math.inf) - _ROUNDING).any():
-            yield tag, curve[is_later.argmax() :]
+        times = [time for prefix, time in start_times.items() if belongs_to(prefix or tag, tag)]
+        is_late_enough = curve.times >= min(times, default=-math.inf) - _TIME_ROUNDING
+        if is_late_enough.any():
+            yield tag, curve[is_late_enough.argmax() :]
 
 
-def _overwritten(written: Curve) -> Iterator[tuple[int, float]]:
-    """Where it went back to a step, at which the attempt before had a known value."""
-    resumes = (np.flatnonzero(written.steps[1:] < written.steps[:-1]) + 1).tolist()
-    for start, end in itertools.pairwise([0, *resumes]):
-        attempt, step = written[start:end], int(written.steps[end])
-        after = attempt.values[min(np.searchsorted(attempt.steps, step), len(attempt) - 1)]
-        if step and attempt.held_at(step) == after:  # from 0, it is another run
-            yield step, float(after)
+def _values_at_resumes(written: Curve) -> Iterator[tuple[int, float]]:
+    """Yield each step that the series went back to, with the value that it had there before.
+
+    That value is known only if the points on both sides of the step agree. A return to step 0 is
+    left out, because that is a new run and not a resume.
+    """
+    resumes = np.flatnonzero(written.steps[1:] < written.steps[:-1]) + 1
+    for start, resume in itertools.pairwise([0, *resumes.tolist()]):
+        attempt = written[start:resume]
+        step = int(written.steps[resume])
+        next_point = min(int(np.searchsorted(attempt.steps, step)), len(attempt) - 1)
+        next_value = attempt.values[next_point]
+        if step and attempt.held_at(step) == next_value:
+            yield step, float(next_value)
