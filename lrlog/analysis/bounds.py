@@ -1,63 +1,115 @@
-"""A curve as the bounds that its value must lie within at each step."""
+"""Curves that can say, for any step, between which bounds their value lies.
+
+Two logs rarely have points at the same steps. Bounds let `lrlog diff` compare them anyway, using
+what each log's settings promise about the updates between its points.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from lrlog.analysis.curves import LINE, UNKNOWN, Array, Curve
+from lrlog.analysis.curves import LINE, UNKNOWN, Bools, Curve, Floats, Ints
 from lrlog.rule import SHAPE_ERROR
 from lrlog.schedules.base import Schedule
 
-_CHUNK = 100_000
-_MAX_STEPS = 20_000_000  # at which a schedule is looked at, besides the run's own
+# Steps are compared in chunks of this many, so that a temporary array takes a few megabytes.
+_CHUNK_SIZE = 100_000
+
+# A longer schedule is sampled at this many steps, which takes seconds rather than minutes.
+_MAX_SCHEDULE_STEPS = 20_000_000
+
+# `on_change="shape"` promises an error relative to the true value. This is the same error,
+# relative to the value on the line.
+_LINE_TOLERANCE = SHAPE_ERROR / (1 - SHAPE_ERROR)
 
 
 @dataclass
 class Bounds:
-    """`value` is the best guess. Where nothing is known, `known` is False."""
+    """What a curve says about some steps.
 
-    known: Array
-    value: Array
-    low: Array
-    high: Array
+    Attributes:
+        known: Whether it says anything about each step. If not, the other arrays mean nothing.
+        value: The best estimate of the value.
+        low: The lowest that the value can be.
+        high: The highest that the value can be.
+    """
+
+    known: Bools
+    value: Floats
+    low: Floats
+    high: Floats
 
 
 class LoggedCurve:
-    """A series, with what its log says of the updates between its points."""
+    """A logged series, with what its log says about the updates between its points.
+
+    Attributes:
+        steps: The steps of its points.
+        values: The values of its points.
+        first: The first step to compare.
+        last: The last step to compare.
+        end: The last step at which the curve is known. For a log, that is `last`.
+        peak: The largest finite magnitude of its values.
+    """
 
     def __init__(self, curve: Curve) -> None:
-        self.steps, self.values, self._gaps = curve.steps, curve.values, curve.gaps
+        self.steps = curve.steps
+        self.values = curve.values
+        self.first = int(curve.steps[0])
+        self.last = int(curve.steps[-1])
+        self.end = self.last
+        self.peak = float(np.abs(curve.values).max(where=np.isfinite(curve.values), initial=0))
+        self._gaps = curve.gaps
         self._rounding = curve.rounding
-        self.first, self.last = int(self.steps[0]), int(self.steps[-1])
-        self.end = self.last  # of what is known of it
-        self.peak = float(np.abs(self.values).max(where=np.isfinite(self.values), initial=0))
 
-    def at(self, steps: Array) -> Bounds:
+    def at(self, steps: Ints) -> Bounds:
+        """Return the bounds at `steps`, from the points on either side of each."""
         after = np.minimum(np.searchsorted(self.steps, steps), len(self.steps) - 1)
         before = np.maximum(after - 1, 0)
-        is_exact, gap = self.steps[after] == steps, self._gaps[after]
-        is_inside = (steps > self.first) & (steps < self.last) & (gap != UNKNOWN)
-        start, end = self.values[before], self.values[after]
-        with np.errstate(all="ignore"):
-            share = (steps - self.steps[before]) / (self.steps[after] - self.steps[before])
-            line = np.where(start == end, start, start * (1 - share) + end * share)
-            value = np.where(is_exact, end, np.where(gap == LINE, line, start))
-            error = np.where(gap == LINE, SHAPE_ERROR / (1 - SHAPE_ERROR), gap) * np.abs(value)
-            error = np.where(is_exact | ~np.isfinite(error), 0.0, error) + self._rounding[after]
-        return Bounds(is_exact | is_inside, value, value - error, value + error)
+        gap = self._gaps[after]
+        has_point = self.steps[after] == steps
+        is_in_known_gap = (steps > self.first) & (steps < self.last) & (gap != UNKNOWN)
 
-    def telling_steps(self, first: int, last: int) -> Iterator[Array]:
-        """In chunks: its points, and the two ends of the segment between each pair."""
-        for start in range(0, len(self.steps), _CHUNK):
-            own = self.steps[start : start + _CHUNK]
-            steps = np.sort(np.concatenate([own - 1, own, own + 1]), kind="stable")
-            yield steps[(steps >= first) & (steps <= last) & (np.diff(steps, prepend=-2) > 0)]
+        earlier = self.values[before]
+        later = self.values[after]
+        with np.errstate(all="ignore"):
+            progress = (steps - self.steps[before]) / (self.steps[after] - self.steps[before])
+            on_line = np.where(
+                earlier == later, earlier, earlier * (1 - progress) + later * progress
+            )
+            value = np.where(has_point, later, np.where(gap == LINE, on_line, earlier))
+            margin = np.where(gap == LINE, _LINE_TOLERANCE, gap) * np.abs(value)
+            margin[has_point | ~np.isfinite(margin)] = 0
+            margin += self._rounding[after]
+        return Bounds(has_point | is_in_known_gap, value, value - margin, value + margin)
+
+    def steps_to_compare(self, first: int, last: int) -> Iterator[Ints]:
+        """Yield chunks of the steps from `first` to `last` that have a point or are next to one.
+
+        Between two points the bounds are straight, so a difference shows at one of the two ends.
+        """
+        for start in range(0, len(self.steps), _CHUNK_SIZE):
+            logged = self.steps[start : start + _CHUNK_SIZE]
+            # A stable sort merges sorted runs quickly, which `np.unique` would not do.
+            steps = np.sort(np.concatenate([logged - 1, logged, logged + 1]), kind="stable")
+            is_new = np.append(True, steps[1:] > steps[:-1])
+            yield steps[is_new & (steps >= first) & (steps <= last)]
 
 
 @dataclass
 class PlannedCurve:
-    """A schedule times `factor`. From each step in `shifts` on, its own step is that much more."""
+    """A schedule as a run would have applied it.
+
+    Attributes:
+        schedule: The schedule.
+        first: The first step to compare.
+        last: The last step to compare.
+        factor: What the schedule's values are multiplied by.
+        shifts: For each step at which the run began or resumed, what to add to the run's steps
+            from there on to get the schedule's steps.
+        peak: The scale of its float32 rounding errors. It is 0, because a schedule has none.
+    """
 
     schedule: Schedule
     first: int
@@ -68,20 +120,24 @@ class PlannedCurve:
 
     @property
     def end(self) -> int:
+        """The last step at which the curve is of interest, which may be after the run's end."""
         return max(self.last, self.schedule.span)
 
-    def at(self, steps: Array) -> Bounds:
-        shift = np.array([0, *self.shifts.values()])
-        own = steps + shift[np.searchsorted(list(self.shifts), steps, side="right")]
-        value = self.schedule(own) * self.factor
-        return Bounds(own >= 0, value, value, value)
+    def at(self, steps: Ints) -> Bounds:
+        """Return the bounds at `steps`. They are exact from the schedule's own step 0 on."""
+        segment = np.searchsorted(list(self.shifts), steps, side="right")
+        schedule_steps = steps + np.array([0, *self.shifts.values()])[segment]
+        value = self.schedule(schedule_steps) * self.factor
+        return Bounds(schedule_steps >= 0, value, value, value)
 
-    def telling_steps(self, first: int, last: int) -> Iterator[Array]:
-        stride = (last - first) // _MAX_STEPS + 1
-        for start in range(first, last + 1, _CHUNK * stride):
-            yield np.arange(start, min(start + _CHUNK * stride, last + 1), stride)
-        starts = np.array([start for start, _ in self.schedule.phases()])
-        yield starts[(starts >= first) & (starts <= last)]
+    def steps_to_compare(self, first: int, last: int) -> Iterator[Ints]:
+        """Yield chunks of the steps from `first` to `last`, and then the start of each phase."""
+        stride = (last - first) // _MAX_SCHEDULE_STEPS + 1
+        chunk_width = _CHUNK_SIZE * stride
+        for start in range(first, last + 1, chunk_width):
+            yield np.arange(start, min(start + chunk_width, last + 1), stride)
+        phase_starts = np.array([start for start, _ in self.schedule.phases()])
+        yield phase_starts[(phase_starts >= first) & (phase_starts <= last)]
 
 
 Comparable = LoggedCurve | PlannedCurve

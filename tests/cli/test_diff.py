@@ -198,3 +198,33 @@ def test_values_are_the_same_within_a_millionth(error, status, command):
 def test_a_float32_is_the_same_within_the_rounding_of_the_peak(error, status, command):
     other = journal("b", lambda step: 2.0**-20 + error if step else 1.0)
     command("diff", journal("a", lambda step: 2.0**-20 if step else 1.0), other, status=status)
+
+
+def timm_summary(rate, epochs=range(8)):
+    rows = "".join(f"{epoch},2.3,2.1,{rate(epoch)}\n" for epoch in epochs)
+    return file("summary.csv", "epoch,train_loss,eval_loss,lr\n" + rows)
+
+
+def test_a_log_of_one_rate_is_compared_with_a_run_whose_groups_are_identical(command):
+    by_epoch = Cosine(0.1, 8)
+    run = journal(
+        "run",
+        lambda step: dict.fromkeys(["decay", "no_decay"], by_epoch(step // 10)),
+        range(80),
+        steps_per_epoch=10,
+    )
+    assert "the same" in command("diff", timm_summary(by_epoch), run)
+    assert "the same" in command("diff", run, timm_summary(by_epoch))
+    assert "first at step 19:" in command("diff", timm_summary(Cosine(0.1, 9)), run, status=1)
+
+
+def test_a_log_of_one_rate_needs_a_tag_where_the_groups_differ(command):
+    run = journal("run", lambda step: {"body": 0.01, "head": 0.1}, range(80), steps_per_epoch=10)
+    table = timm_summary(lambda epoch: 0.1)
+    assert "no tag in common" in command("diff", table, run, status=2)
+    assert "the same" in command("diff", table, run, "--tag", "lr", "--tag", "learning_rate/head")
+
+
+def test_a_missing_group_is_a_difference_between_two_journals_even_if_it_is_identical(command):
+    a, b = journal("a", lambda s: {"x": 0.1, "y": 0.1}), journal("b", lambda s: {"x": 0.1})
+    assert "learning_rate/y: different, only in A" in command("diff", a, b, status=1)
