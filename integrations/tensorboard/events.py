@@ -1,98 +1,142 @@
-"""Points and settings as TensorBoard's events."""
+"""Encodes points and settings as TensorBoard's events. A record is one serialized event."""
 
 import functools
 import json
+import math
+import sys
 import textwrap
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from lrlog.analysis.findings import messages_in
 from lrlog.common.packages import require
-from lrlog.integrations.tensorboard.records import frame
+from lrlog.common.tags import SHARED_PREFIX
 from lrlog.points import Point, StoredSettings
 
+if TYPE_CHECKING:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+
 SETTINGS_TAG = "lrlog/settings"
-PREFIX = "lrlog/"  # of our tags, in a run where the user has taken them
-UNMARKED = "unmarked"  # in settings that were read
-_FINDING = "lrlog/finding/"
-_MARK = "lrlog"  # on our points in another's file, in a field that TensorBoard no longer reads
+_FINDING_PREFIX = "lrlog/finding/"
+
+# A mark tells lrlog's points from the script's. It stands in the field `node_name`, which
+# TensorBoard ignores in a value that has a tag.
+MARK = "lrlog"  # If the key begins with `lrlog/`, that is no part of the series' tag.
+EXACT_MARK = "lrlog-exact"  # The key begins with `lrlog/` because the user's own tag does.
+
+_CURRENT_VERSION = "brain.Event:2"
+_PURGING_VERSION = "brain.Event:1"
+
+TENSORBOARDX_EVENTS = "tensorboardX.proto.event_pb2"
 
 
 @functools.cache
-def event_class() -> Any:
-    return require("tensorboard.compat.proto.event_pb2", "tensorboard").Event
+def event_class() -> "type[Event]":
+    """Return TensorBoard's class `Event`, or the copy of it for a script with only tensorboardX."""
+    try:
+        module = require("tensorboard.compat.proto.event_pb2", "tensorboard")
+    except ModuleNotFoundError:
+        if TENSORBOARDX_EVENTS not in sys.modules:
+            raise
+        module = sys.modules[TENSORBOARDX_EVENTS]
+    found: type[Event] = module.Event
+    return found
 
 
-def encode_points(
-    points: Sequence[Point], latest: dict[str, float], unseen: float, is_marked: bool
-) -> bytes:
-    """Brings `latest`, each tag's latest step, up to date. `unseen` is for one that it lacks."""
-    records: list[bytes] = []
-    purging = False
-    for step, tag, value, wall_time, _ in points:
-        # TensorBoard's server drops a tag's stale points when its step goes back. The Python
-        # readers do so only in a file of version 1, and only for a step below the last one
-        # they saw. (SessionLog.START would drop the user's other series too.)
-        if (step <= latest.get(tag, unseen)) != purging:
-            purging = not purging
-            records.append(_version(1 if purging else 2))
-        if purging:
-            records.append(_record(step=step + 1, summary={}))
-        latest[tag] = step
-        scalar = {"tag": tag, "node_name": _MARK * is_marked, "simple_value": value}
-        event = event_class()(wall_time=wall_time, step=step, summary={"value": [scalar]})
-        records.append(event.SerializeToString())
-    if purging:
-        records.append(_version(2))
-    return frame(records)
+@dataclass(slots=True)
+class _Series:
+    """What the encoder keeps for one tag.
+
+    Attributes:
+        event: An event that is filled in again for each point. A new one costs five times as much.
+        scalar: The one value within `event`.
+        last_step: The highest step at which TensorBoard may hold a point of this series.
+    """
+
+    event: "Event"
+    scalar: "Summary.Value"
+    last_step: float
 
 
-def encode_start() -> bytes:
-    return frame([_version(2)])
+class PointEncoder:
+    """Encodes points so that both readers show only the latest attempt after a resume.
+
+    The default server drops a series' stale points by itself when its step goes back. The Python
+    reader does so only while it takes the file to be of version 1, and only for an event whose step
+    is below that of the event before. So a point that goes back is written between two changes of
+    version, and after an empty event with a higher step. The documented way, `SessionLog.START`,
+    would drop the points of the user's series too.
+
+    Args:
+        key_of: Gives the key under which TensorBoard shows the series of a tag.
+
+    Attributes:
+        continues_run: Whether the folder may hold earlier points of a series, at any step.
+    """
+
+    def __init__(self, key_of: Callable[[str], str]) -> None:
+        self.continues_run = False
+        self._key_of = key_of
+        self._series: dict[str, _Series] = {}
+
+    def encode(self, points: Iterable[Point]) -> list[bytes]:
+        """Return a record for each point, and those that drop stale points among them."""
+        records = []
+        is_purging = False
+        for step, tag, value, wall_time, _ in points:
+            series = self._series.get(tag) or self._add_series(tag)
+            goes_back = step <= series.last_step
+            if goes_back != is_purging:
+                is_purging = goes_back
+                version = _PURGING_VERSION if is_purging else _CURRENT_VERSION
+                records.append(_record(file_version=version))
+            if goes_back:
+                records.append(_record(step=step + 1, summary={}))
+            series.last_step = step
+            series.scalar.simple_value = value
+            event = series.event
+            event.step = step
+            event.wall_time = wall_time
+            records.append(event.SerializeToString())
+        if is_purging:
+            records.append(_record(file_version=_CURRENT_VERSION))
+        return records
+
+    def _add_series(self, tag: str) -> _Series:
+        key = self._key_of(tag)
+        only_looks_prefixed = key == tag and tag.startswith(SHARED_PREFIX)
+        event = event_class()()
+        mark = EXACT_MARK if only_looks_prefixed else MARK
+        scalar = event.summary.value.add(tag=key, node_name=mark)
+        self._series[tag] = _Series(event, scalar, math.inf if self.continues_run else -math.inf)
+        return self._series[tag]
+
+
+def encode_file_start() -> bytes:
+    """Return the record that every event file begins with."""
+    return _record(file_version=_CURRENT_VERSION)
 
 
 def encode_settings(settings: StoredSettings) -> bytes:
-    values = [
-        {
-            "tag": tag,
-            "metadata": {"plugin_data": {"plugin_name": "text"}},
-            "tensor": {"dtype": "DT_STRING", "string_val": [text.encode(errors="replace")]},
-        }
-        for tag, text in texts_of(settings).items()
-    ]
-    return frame([_record(step=settings["first_step"], summary={"value": values})])
+    """Return a record that shows the settings, and each finding, on TensorBoard's Text tab."""
+    values = [_text_value(SETTINGS_TAG, json.dumps(settings, indent=2))]
+    for code, message in messages_in(settings).items():
+        values.append(_text_value(_FINDING_PREFIX + code, textwrap.fill(message)))
+    return _record(step=settings["first_step"], summary={"value": values})
 
 
-def texts_of(settings: StoredSettings) -> dict[str, str]:
-    """By tag. TensorBoard shows text as Markdown, where what is indented stays as it is."""
-    texts = {SETTINGS_TAG: json.dumps(settings, indent=2)}
-    texts |= {_FINDING + code: textwrap.fill(it) for code, it in messages_in(settings).items()}
-    return {tag: textwrap.indent(text, "    ") for tag, text in texts.items()}
+def _text_value(tag: str, text: str) -> dict[str, object]:
+    # TensorBoard renders text as Markdown, which leaves an indented block as it is.
+    code_block = textwrap.indent(text, "    ")
+    return {
+        "tag": tag,
+        "metadata": {"plugin_data": {"plugin_name": "text"}},
+        "tensor": {"dtype": "DT_STRING", "string_val": [code_block.encode(errors="replace")]},
+    }
 
 
-def decode(records: Iterable[bytes]) -> Iterator[tuple[Point, bool] | StoredSettings]:
-    """Every tool's scalars, each with whether it is marked as ours; and lrlog's settings."""
-    parse = event_class().FromString
-    for event in map(parse, records):
-        for value in event.summary.value:
-            if value.HasField("simple_value"):
-                point = Point(event.step, value.tag, value.simple_value, event.wall_time, None)
-                yield point, value.node_name == _MARK
-            elif value.tag.startswith(SETTINGS_TAG):  # a SummaryWriter adds to the tag
-                # Points that went through `add_scalar` have no mark.
-                unmarked = {} if value.tag == SETTINGS_TAG else {UNMARKED: True}
-                yield json.loads(value.tensor.string_val[0]) | unmarked
-            elif value.HasField("tensor"):  # as tf.summary.scalar writes it
-                array = require("tensorboard.util.tensor_util").make_ndarray(value.tensor)
-                if array.size == 1 and array.dtype.kind in "fiu":
-                    number = float(array.item())
-                    yield Point(event.step, value.tag, number, event.wall_time, None), False
-
-
-def _version(number: int) -> bytes:
-    return _record(file_version=f"brain.Event:{number}")
-
-
-def _record(**fields: Any) -> bytes:
+def _record(**fields: object) -> bytes:
     return bytes(event_class()(wall_time=time.time(), **fields).SerializeToString())

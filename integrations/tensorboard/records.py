@@ -1,44 +1,57 @@
 """The TFRecord framing of an event file.
 
-TensorBoard's own writer computes its checksums in pure Python, which would be most of the cost
-of a point, and its readers import TensorFlow wherever that is installed.
+A record is a length, the length's checksum, the data, and the data's checksum. TensorBoard's own
+writer computes the checksums in pure Python, which would be most of the cost of a point, and its
+readers import TensorFlow wherever that is installed.
 """
 
 import functools
-import itertools
 import struct
-from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from collections.abc import Iterable, Iterator
+from typing import IO
 
 import google_crc32c
-import numpy as np
 
-_LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
-_HEADER_SIZE = _LENGTH.size + _CHECKSUM.size
-
-
-def frame(records: Sequence[bytes]) -> bytes:
-    crcs = np.fromiter(map(google_crc32c.value, records), np.int64)
-    parts = map(_header, map(len, records)), records, as_bytes(_masked(crcs).astype("<u4"))
-    return b"".join(itertools.chain.from_iterable(zip(*parts, strict=True)))
+_LENGTH = struct.Struct("<Q")
+_CHECKSUM = struct.Struct("<I")
+_HEADER_BYTES = _LENGTH.size + _CHECKSUM.size
+_MASK_DELTA = 0xA282EAD8  # The format adds this to each checksum.
+_MAX_RECORD_BYTES = 2**31 - 1  # No protobuf message, and so no event, can be longer.
 
 
-def unframe(file: IO[bytes]) -> Iterator[bytes]:
-    """The records of a file up to the first torn one, as TensorBoard reads it."""
-    while len(header := file.read(_HEADER_SIZE)) == _HEADER_SIZE:
-        (length,) = _LENGTH.unpack_from(header)
-        if header != _header(length):
+def frame(records: Iterable[bytes]) -> bytes:
+    """Return the bytes that an event file holds for `records`."""
+    return b"".join([_header(len(record)) + record + _checksum(record) for record in records])
+
+
+def unframe(file: IO[bytes], file_size: int) -> Iterator[bytes]:
+    """Yield the records of a file up to the first torn one, as TensorBoard reads it.
+
+    Raises:
+        ValueError: If a record claims a length that no event can have.
+    """
+    unread = file_size
+    while (length := read_length(file)) is not None:
+        if length > _MAX_RECORD_BYTES:
+            raise ValueError(
+                f"A record claims {length / 1e9:,.1f} GB, but an event can have at most 2 GB."
+            )
+        unread -= _HEADER_BYTES + length + _CHECKSUM.size
+        if unread < 0:  # Reading would reserve the whole length, only to find less.
             return
-        data = file.read(length)
-        if file.read(_CHECKSUM.size) != _checksum(data):
+        record = file.read(length)
+        if file.read(_CHECKSUM.size) != _checksum(record):
             return
-        yield data
+        yield record
 
 
-def as_bytes(array: Any) -> list[bytes]:
-    """Those of each item."""
-    items: list[bytes] = array.view(f"V{array.itemsize}").tolist()
-    return items
+def read_length(file: IO[bytes]) -> int | None:
+    """Read the header of the next record, and return its length, or None if it is not valid."""
+    header = file.read(_HEADER_BYTES)
+    if len(header) < _HEADER_BYTES:
+        return None
+    length: int = _LENGTH.unpack_from(header)[0]
+    return length if header == _header(length) else None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -48,8 +61,7 @@ def _header(length: int) -> bytes:
 
 
 def _checksum(data: bytes) -> bytes:
-    return _CHECKSUM.pack(_masked(google_crc32c.value(data)))
-
-
-def _masked(crc: Any) -> Any:
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+    """Return the masked CRC-32C of `data`: rotated right by 15 bits, and then offset."""
+    crc = google_crc32c.value(data)
+    rotated = (crc >> 15) | (crc << 17)
+    return _CHECKSUM.pack((rotated + _MASK_DELTA) & 0xFFFFFFFF)

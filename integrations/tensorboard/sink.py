@@ -1,42 +1,38 @@
+"""The public TensorBoard sink, which is also TensorBoard's entry in the table of trackers."""
+
 import os
-import shlex
-import weakref
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from lrlog.common.credentials import redact
-from lrlog.common.messages import log
-from lrlog.common.packages import loaded
-from lrlog.common.paths import local_path
-from lrlog.integrations import FABRIC_LOGGERS
-from lrlog.integrations.tensorboard import events, writers
-from lrlog.integrations.tensorboard.folders import (
-    LocalFolder,
-    before_threads_end,
-    folder_at,
-)
-from lrlog.integrations.tensorboard.reading import PLAN_SUFFIX, SCHEME, SUFFIX, TensorBoardRun
+from lrlog.integrations.tensorboard import writers
+from lrlog.integrations.tensorboard.base import EventSink
+from lrlog.integrations.tensorboard.file_output import FileOutput
+from lrlog.integrations.tensorboard.folders import SUFFIX, folder_at, writing_order
+from lrlog.integrations.tensorboard.keys import ContinuedKeys, PlainKeys
+from lrlog.integrations.tensorboard.reading import SCHEME, TensorBoardRun
 from lrlog.integrations.tensorboard.stream import Stream
-from lrlog.points import Point, StoredSettings
+from lrlog.integrations.tensorboard.writer_sink import sink_for
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Run, Sink, TrainerRuns
 
 
-class TensorBoardSink(Sink, TensorBoardRun):
-    """Writes scalars to an event file of its own. It also takes the arguments of `Sink`.
+class TensorBoardSink(EventSink):
+    """Writes scalars to an event file of its own, with each series under its plain tag.
 
     Args:
         log_dir: A folder, or a URL that fsspec knows, such as `s3://bucket/run`. If the sink is
             used again for another model, that run goes to `run-2` within it, and so on.
+        update_freq: As for `Sink`.
+        on_change: As for `Sink`.
+        corners: As for `Sink`.
     """
 
-    is_charted = True
-    batch_size = 20_000
-    transient = ("_stream", "_plan")
-    _stream: "Stream | None" = None
-    _plan: "Stream | None" = None
-    _first_dir: Path | str | None = None  # once it has had a run
+    batch_size = 20_000  # Such a batch is one write of about 1 MB.
+
+    # Older pickles lack these two attributes.
+    _first_dir: Path | str | None = None  # The folder of the first run, once there has been one.
     _runs = 1
 
     def __init__(
@@ -50,115 +46,60 @@ class TensorBoardSink(Sink, TensorBoardRun):
         super().__init__(update_freq=update_freq, on_change=on_change, corners=corners)
         TensorBoardRun.__init__(self, log_dir)
 
-    @property
-    def is_local(self) -> bool:  # type: ignore[override]
-        return isinstance(self.log_dir, Path)
-
-    def open(self) -> None:
-        self._stream = self._plan = None
-
     def begin_run(self, run: Run) -> None:
-        if self._first_dir and run.is_new_model and not self._stream:
-            self._runs += 1
-            self.log_dir = folder_at(f"{self._first_dir}/run-{self._runs}").location
-        self._first_dir = self._first_dir or self.log_dir
-        self._stream = self._stream or self._new_stream(run.trainer)
-        if not isinstance(self._stream.folder, LocalFolder):
-            alive = weakref.ref(run)  # which holds the trainer
-            before_threads_end(lambda: (still := alive()) and still.drain(self))
-
-    def write(self, points: Sequence[Point]) -> None:
-        self._opened().add_points(points)
-
-    def write_settings(self, settings: StoredSettings) -> None:
-        self._opened().add_settings(settings)
-
-    def write_plan(self, points: Sequence[Point]) -> None:
-        """As a run of its own with the same tags, which is what puts two curves on one chart."""
-        self._plan = self._plan or Stream(folder_at(f"{self.log_dir}/plan"), PLAN_SUFFIX)
-        self._plan.add_points(points)
-
-    def write_held(self, now: bool) -> None:
-        for stream in filter(None, (self._stream, self._plan)):
-            stream.finish_round(now)
-
-    def _opened(self) -> "Stream":
-        self._stream = self._stream or self._new_stream(TrainerRuns())
-        return self._stream
-
-    def _new_stream(self, trainer: TrainerRuns) -> Stream:
-        return Stream(folder_at(self.log_dir), SUFFIX)
-
-    def earlier_settings(self) -> Iterator[StoredSettings]:
-        """A run's first settings stand early in its file, and the user's files may be large."""
-        return self._settings_within(1000)
-
-    def sync_command(self, journal: str) -> str:
-        return f"lrlog sync {journal} --to {shlex.quote(self.run_address())}"
+        """Choose the run's folder, unless another logger is using this sink already."""
+        if self._stream is None:
+            if self._first_dir is None:
+                self._first_dir = self.log_dir
+            elif run.is_new_model:
+                self._runs += 1
+                self.log_dir = folder_at(f"{self._first_dir}/run-{self._runs}").location
+            self._stream = Stream(FileOutput(folder_at(self.log_dir)), PlainKeys())
+        self._drain_before_exit(run)
 
     @classmethod
     def target(cls, address: str) -> "TensorBoardSink | None":
+        """Return the sink for an address of the form `tensorboard:DIR`."""
         return cls(address.removeprefix(SCHEME)) if address.startswith(SCHEME) else None
 
     @classmethod
     def active(cls, trainer: TrainerRuns) -> Iterator[Sink]:
-        for folder, _ in writers.writers_of(trainer.reporters):
-            try:
-                yield _FollowedSink(folder)
-            except (ImportError, ValueError) as error:
-                log.warning("not following the trainer's TensorBoard folder: %s", error)
+        """Yield a sink for each writer of the trainer or the script."""
+        for reporter in trainer.reporters:
+            yield from cls.through(reporter)
 
     @classmethod
     def held_types(cls) -> tuple[type, ...]:
-        own = loaded(writers.WRITERS, "SummaryWriter")
-        return *own, *loaded(FABRIC_LOGGERS, "TensorBoardLogger")
+        """Return the classes `SummaryWriter` and Lightning's `TensorBoardLogger`."""
+        return writers.summary_writer_types() + writers.lightning_logger_types()
 
     @classmethod
-    def through(cls, held: Any) -> Iterable[Sink]:
-        return [_WriterSink(getattr(held, "experiment", held))]
+    def through(cls, held: object) -> list[Sink]:
+        """Return the sink that writes through the writer of `held`."""
+        sink = sink_for(held)
+        return [sink] if sink else []
+
+    def _new_stream(self) -> Stream:
+        """Return a stream that continues whatever run the folder holds, as `lrlog sync` needs."""
+        folder = folder_at(self.log_dir)
+        newest = max(folder.file_sizes(), key=writing_order, default=None)
+        return Stream(FileOutput(folder, follows=newest), ContinuedKeys(self))
+
+    def _has_other_writer(self) -> bool:
+        return super()._has_other_writer() or self._seems_to_have_idle_writer()
+
+    def _seems_to_have_idle_writer(self) -> bool:
+        """Tell whether this process has an open writer, and a writer's file in this folder.
+
+        A writer may buffer its events for minutes, so that its file does not grow. But it has a
+        thread while it is open, and the name of its file has the id of the process.
+        """
+        thread_modules = (type(thread).__module__ for thread in threading.enumerate())
+        has_open_writer = any(module.endswith("event_file_writer") for module in thread_modules)
+        if not (has_open_writer and self.is_local):
+            return False
+        names = folder_at(self.log_dir).file_sizes()
+        return any(f".{os.getpid()}." in name and not name.endswith(SUFFIX) for name in names)
 
     def __repr__(self) -> str:
         return f"TensorBoardSink({redact(str(self.log_dir))!r})"
-
-
-class _FollowedSink(TensorBoardSink):
-    """Writes into a trainer's run."""
-
-    def _new_stream(self, trainer: TrainerRuns) -> Stream:
-        folder = folder_at(self.log_dir)
-        found = writers.writers_of(trainer.reporters)
-        own = (writer for place, writer in found if folder_at(place).location == folder.location)
-        return Stream(folder, SUFFIX, next(own, None), trainer.logged_names)
-
-
-class _WriterSink(TensorBoardSink):
-    """Writes through a `SummaryWriter`, so that the rate is in one run with the user's series."""
-
-    thread_safe = False
-
-    def __init__(self, writer: Any) -> None:
-        Sink.__init__(self)
-        self._writer = writer
-        self._is_flushed = True
-        self.log_dir = local_path(folder := writers.folder_of(writer)) or folder
-
-    def begin_run(self, run: Run) -> None:
-        pass
-
-    def write(self, points: Sequence[Point]) -> None:
-        self._is_flushed = False
-        for step, tag, value, wall_time, _ in points:
-            self._writer.add_scalar(tag, value, step, wall_time)
-
-    def write_settings(self, settings: StoredSettings) -> None:
-        for tag, text in events.texts_of(settings).items():
-            self._writer.add_text(tag, text, settings["first_step"])
-
-    def write_held(self, now: bool) -> None:
-        super().write_held(now)
-        if now and not self._is_flushed:
-            self._writer.flush()
-            self._is_flushed = True
-
-    def __repr__(self) -> str:
-        return f"SummaryWriter({redact(str(self.log_dir))!r})"

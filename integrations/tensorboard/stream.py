@@ -1,93 +1,53 @@
-"""What one logger adds to a folder."""
+"""Turns what a sink is given into records, and passes them to an output."""
 
-import math
-import os
-import threading
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Protocol
 
-from lrlog.common.messages import Warnings
-from lrlog.integrations.tensorboard import events, writers
-from lrlog.integrations.tensorboard.folders import Folder, LocalFolder
+from lrlog.analysis.settings import Settings
+from lrlog.integrations.tensorboard.events import PointEncoder, encode_settings
+from lrlog.integrations.tensorboard.keys import Keys
 from lrlog.points import Point, StoredSettings
 
 
+class Output(Protocol):
+    """Where records go: to lrlog's own event file, or through a writer."""
+
+    def continues_run(self) -> bool:
+        """Tell whether the place is known to have earlier points of lrlog's."""
+
+    def add_settings(self, record: bytes) -> None:
+        """Add the record of a logger's settings."""
+
+    def add(self, records: Sequence[bytes]) -> None:
+        """Add the records of some points."""
+
+    def send(self, now: bool) -> None:
+        """Store what has been held back, if that is due or wanted `now`."""
+
+    def has_other_writer(self) -> bool:
+        """Tell whether someone else's file is growing beside a file of lrlog's."""
+
+
 class Stream:
-    """To the file of a trainer's `writer` while that is open, and else to a file of its own.
+    """The points and settings that one sink adds to one folder, from opening to closing."""
 
-    `taken` gives the tags that the user logs with that writer.
-    """
+    def __init__(self, output: Output, keys: Keys) -> None:
+        self.output = output
+        self.keys = keys
+        self._encoder = PointEncoder(keys.key_of)
 
-    def __init__(
-        self,
-        folder: Folder,
-        suffix: str,
-        writer: Any = None,
-        taken: Callable[[], Collection[str]] = tuple,
-    ) -> None:
-        self._writer, self._taken = writer, taken
-        self._may_overwrite = False
-        self.folder = folder
-        self._suffix = suffix
-        self._latest: dict[str, float] = {}  # each tag's latest step
-        self._settings = b""
-        self._has_grown = False
-        self._others: dict[str, int] | None = None  # the files that were there before
-        self._warn = Warnings()
-
-    def add_settings(self, settings: StoredSettings) -> None:
-        self._add(encoded := events.encode_settings(settings))
-        self._settings = encoded
-        self._may_overwrite |= bool(settings["first_step"]) or "began" in settings
+    def add_settings(self, stored: StoredSettings) -> None:
+        """Store a logger's settings, and learn from them how to write its points."""
+        settings = Settings.from_dict(stored)
+        if settings.tag:
+            self.keys.add_logger(settings.tag, settings.key_prefix)
+        hides_earlier_run = settings.began is not None
+        if settings.first_step > 0 or hides_earlier_run:
+            self._encoder.continues_run = True
+        self.output.add_settings(encode_settings(stored))
 
     def add_points(self, points: Sequence[Point]) -> None:
-        # Where older files of ours stand, a tag that is new to this one may be at any step.
-        may_overwrite = self._may_overwrite and self._writer is not None
-        has_older = may_overwrite or any(name.endswith(self._suffix) for name in self._older())
-        if self._writer and (taken := self._taken()):
-            points = [
-                p._replace(tag=events.PREFIX + p.tag) if p.tag in taken else p for p in points
-            ]
-        latest, unseen = dict(self._latest), math.inf if has_older else -1
-        self._add(events.encode_points(points, latest, unseen, is_marked=bool(self._writer)))
-        self._latest, self._has_grown = latest, True
-
-    def finish_round(self, now: bool) -> None:
-        self.folder.send(now)
-        has_grown, self._has_grown = self._has_grown, False
-        if has_grown and not self._writer and self._has_live_rival(self.folder):
-            self._warn.once(
-                "something else writes to %s too, and TensorBoard's Python reader then freezes one "
-                "of the two. Give lrlog your SummaryWriter as the sink, or a folder of its own",
-                self.folder.location,
-            )
-
-    def _older(self) -> dict[str, int]:
-        self._others = self.folder.files() if self._others is None else self._others
-        return self._others
-
-    def _add(self, records: bytes) -> None:
-        self._older()
-        is_local = isinstance(self.folder, LocalFolder)  # else a flush would upload all of it
-        if self._writer and writers.append(self._writer, records, flush=is_local):
-            return
-        if self.folder.is_gone():
-            self._warn.once("%s was deleted, and is made again", self.folder.location)
-            records = self._settings + records
-        self.folder.add(records, self._suffix)
-
-    def _has_live_rival(self, folder: Folder) -> bool:
-        if not isinstance(folder, LocalFolder):
-            return False
-        others = {
-            n: size for n, size in folder.files().items() if folder.location / n != folder.file
-        }
-        # A writer of this process may not have stored anything yet, but it has a thread.
-        has_writer = any(
-            type(thread).__module__.endswith("event_file_writer")
-            for thread in threading.enumerate()
-        )
-        return any(
-            size != self._older().get(name) or (has_writer and f".{os.getpid()}." in name)
-            for name, size in others.items()
-        )
+        """Store points. If this fails, a retry goes back in step and so replaces any part."""
+        if self.output.continues_run():
+            self._encoder.continues_run = True
+        self.output.add(self._encoder.encode(points))

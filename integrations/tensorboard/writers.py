@@ -1,74 +1,108 @@
-"""A trainer's own event writer, which lrlog adds to so that the rate is in one run with the loss.
+"""Finds the event writers of a script or a trainer, and adds events to them.
 
-A second file in that folder will not do: TensorBoard's Python reader goes on to the file with the
-later name, and never returns. None of the writers takes a batch of events by a public name.
+A writer is the `SummaryWriter` of torch or tensorboardX, or a `tf.summary` writer. A reporter is a
+writer, or a trainer's logger or callback that has one.
 """
 
-import io
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Protocol
 
 from lrlog.common.packages import loaded
 from lrlog.integrations import FABRIC_LOGGERS, KERAS_CALLBACKS, TRAINER_CALLBACKS
-from lrlog.integrations.tensorboard.records import unframe
+from lrlog.integrations.tensorboard import _compat
+from lrlog.integrations.tensorboard.events import TENSORBOARDX_EVENTS, event_class
 
-WRITERS = "torch.utils.tensorboard tensorboardX"
-
-
-def writers_of(reporters: Any) -> Iterator[tuple[Any, Any]]:
-    """The folder and the writer of each of a trainer's loggers or callbacks, or a script's."""
-    for it in reporters:
-        if isinstance(it, loaded(TRAINER_CALLBACKS, "TensorBoardCallback")) and it.tb_writer:
-            yield folder_of(it.tb_writer), it.tb_writer
-        elif isinstance(it, loaded(FABRIC_LOGGERS, "TensorBoardLogger")):
-            yield it.log_dir, it.experiment
-        elif isinstance(it, loaded(KERAS_CALLBACKS, "TensorBoard")):
-            yield it._train_dir, it._train_writer
-        elif isinstance(it, loaded(WRITERS, "SummaryWriter")):
-            yield folder_of(it), it
+if TYPE_CHECKING:
+    from tensorboard.compat.proto.event_pb2 import Event
 
 
-def folder_of(writer: Any) -> Any:
-    """Of torch's `SummaryWriter`, or tensorboardX's."""
-    return getattr(writer, "log_dir", None) or writer.logdir
+class FileWriter(Protocol):
+    """The part of a writer that writes one event file. A writer that is reopened gets a new one."""
+
+    def add_event(self, event: "Event", step: int, walltime: float) -> None:
+        """Queue an event for the file."""
+
+    def flush(self) -> None:
+        """Write the queued events to the file."""
 
 
-def append(writer: Any, records: bytes, flush: bool) -> bool:
-    """Add framed records to its file, from any thread. False if it is closed, or unknown."""
-    if hasattr(writer, "_resource"):
-        return _append_to_tensorflows(writer, records, flush)
-    events: Any = getattr(getattr(writer, "file_writer", None), "event_writer", None)
-    if hasattr(events, "_async_writer"):
-        return _append_to_torchs(events._async_writer, records, flush)
-    if hasattr(events, "_ev_writer") and not events._closed:
-        parse = sys.modules["tensorboardX.proto.event_pb2"].Event.FromString
-        for record in unframe(io.BytesIO(records)):
-            events._ev_writer.write_event(parse(record))
-        return not flush or bool(events._ev_writer.flush())
-    return False
+def summary_writer_types() -> tuple[type[Any], ...]:
+    """Return the `SummaryWriter` classes that the program has imported."""
+    return loaded("torch.utils.tensorboard tensorboardX", "SummaryWriter")
 
 
-def _append_to_tensorflows(writer: Any, records: bytes, flush: bool) -> bool:
-    if writer._closed:
-        return False
-    ops, tensorflow = sys.modules["tensorflow"].raw_ops, sys.modules["tensorflow"]
-    with tensorflow.device("cpu:0"):
-        for record in unframe(io.BytesIO(records)):
-            ops.ImportEvent(writer=writer._resource, event=record)
-        if flush:
-            ops.FlushSummaryWriter(writer=writer._resource)
-    return True
+def lightning_logger_types() -> tuple[type[Any], ...]:
+    """Return the `TensorBoardLogger` classes that the program has imported."""
+    return loaded(FABRIC_LOGGERS, "TensorBoardLogger")
 
 
-def _append_to_torchs(queue: Any, records: bytes, flush: bool) -> bool:
-    """As its own `flush` does. Through its queue, a point would cost thirty times as much."""
-    with queue._lock:
-        if queue._closed:
-            return False
-        queue._check_worker_status()
-        queue._byte_queue.join()
-        queue._writer._writer.write(records)
-        if flush:
-            queue._writer.flush()
-    return True
+def folder_of(reporter: object) -> str | None:
+    """Return the folder that a reporter writes to, or None if it does not log to TensorBoard."""
+    if isinstance(reporter, summary_writer_types() + lightning_logger_types()):
+        # In tensorboardX, the name is `logdir`.
+        return str(getattr(reporter, "log_dir", None) or reporter.logdir)
+    if isinstance(reporter, loaded(TRAINER_CALLBACKS, "TensorBoardCallback")):
+        return folder_of(reporter.tb_writer)
+    if isinstance(reporter, loaded(KERAS_CALLBACKS, "TensorBoard")):
+        return f"{reporter.log_dir}/train"
+    return None
+
+
+def open_first_writer(reporter: object) -> None:
+    """Have a trainer's logger or callback make its writer, if it puts that off until it logs."""
+    if isinstance(reporter, loaded(KERAS_CALLBACKS, "TensorBoard")):
+        _compat.open_keras_writer(reporter)
+    else:
+        writer_of(reporter)  # Lightning's logger makes its only writer when it is first asked.
+
+
+def writer_of(reporter: object) -> object | None:
+    """Return a reporter's writer, which may be closed, or None if it has let go of it."""
+    writer = reporter
+    if isinstance(reporter, lightning_logger_types()):
+        writer = reporter.experiment
+    elif isinstance(reporter, loaded(TRAINER_CALLBACKS, "TensorBoardCallback")):
+        writer = reporter.tb_writer
+    elif isinstance(reporter, loaded(KERAS_CALLBACKS, "TensorBoard")):
+        writer = _compat.keras_writer(reporter)
+    return writer
+
+
+def file_writer_of(writer: object) -> FileWriter | None:
+    """Return a writer's file writer, or None if the writer is closed.
+
+    The methods of a `SummaryWriter` itself, such as `add_scalar`, would reopen a closed one.
+    """
+    if isinstance(writer, summary_writer_types()):
+        file_writer: FileWriter | None = writer.file_writer
+        return file_writer
+    return _compat.tensorflow_file_writer(writer)
+
+
+def is_from_tensorboardx(writer: object) -> bool:
+    """Tell whether a writer is tensorboardX's."""
+    return isinstance(writer, loaded("tensorboardX", "SummaryWriter"))
+
+
+def events_for(writer: object, records: Iterable[bytes]) -> "list[Event]":
+    """Return records as events of the class that `writer` takes, with one event for each update.
+
+    A writer spends about as long on an event with many values as on an event with one.
+    """
+    if is_from_tensorboardx(writer):
+        parse = sys.modules[TENSORBOARDX_EVENTS].Event.FromString
+    else:
+        parse = event_class().FromString
+    events: list[Event] = []
+    for event in map(parse, records):
+        if events and _are_of_one_update(events[-1], event):
+            events[-1].summary.value.extend(event.summary.value)
+        else:
+            events.append(event)
+    return events
+
+
+def _are_of_one_update(first: "Event", second: "Event") -> bool:
+    is_same_moment = first.step == second.step and first.wall_time == second.wall_time
+    return bool(is_same_moment and first.summary.value and second.summary.value)

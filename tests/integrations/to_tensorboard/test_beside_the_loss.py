@@ -1,4 +1,4 @@
-"""The rate is in the trainer's own TensorBoard run, and in the W&B row of its update's loss."""
+"""The rate is in the trainer's own TensorBoard run."""
 
 import json
 import time
@@ -25,10 +25,11 @@ from support.trackers import tensorboard_pairs
 from support.trainer_training import trainer_for
 
 SMOOTH = Situation("smooth", "smooth")  # 4 epochs of 12 updates
+KEY = "lrlog/learning_rate"
 
 
 def in_lightning(each_epoch, is_resumed):
-    """Each of these logs 4 epochs to `logs/a/train`, or the last 2 again. Gives the loss's tag."""
+    """Each of these logs 4 epochs to `logs/a/train`, or the last 2 again. Gives the callback."""
     hook = lightning.pytorch.callbacks.LambdaCallback(on_train_epoch_start=lambda *_: each_epoch())
     saver = lightning.pytorch.callbacks.ModelCheckpoint(".", "{epoch}", save_top_k=-1)
     lightning.Trainer(
@@ -82,7 +83,7 @@ def test_both_of_tensorboards_readers_show_the_loss_and_the_rate_live_and_after_
     def look():
         if len(looks) == 2:  # at the start of the third epoch
             for server in servers:
-                wait_until(lambda it=server: len(served(it, "learning_rate")) == 24)
+                wait_until(lambda it=server: len(served(it, KEY)) == 24)
                 wait_until(lambda it=server: served(it, LOSSES[fit]))
         looks.append(None)
 
@@ -102,7 +103,7 @@ def test_both_of_tensorboards_readers_show_the_loss_and_the_rate_live_and_after_
         expected = [(step, close_to(rate)) for step, rate in first]
         wait_until(lambda: len(served(in_python, LOSSES[fit])) == 6)  # it keeps both attempts
         for server in servers:
-            wait_until(lambda it=server: served(it, "learning_rate") == expected)
+            wait_until(lambda it=server: served(it, KEY) == expected)
             assert dict(served(server, LOSSES[fit])).keys() == dict(losses).keys()
     assert pairs(lrlog.read("logs")) == expected and len(expected) == 48
     assert [it.parent.name for it in Path("logs").rglob("*tfevents*")] == ["train"] * 2
@@ -116,7 +117,7 @@ def test_the_rate_goes_into_the_trainers_own_file(fit, warned):
     expected = [
         (step, close_to(rate)) for step, rate in pairs(lrlog.read(fit(lambda: None, False).journal))
     ]
-    assert tensorboard_pairs("logs/a/train") == pairs(lrlog.read("logs")) == expected
+    assert tensorboard_pairs("logs/a/train", KEY) == pairs(lrlog.read("logs")) == expected
     assert (len(expected), len(list(Path("logs").rglob("*tfevents*"))), warned()) == (48, 1, [])
 
 

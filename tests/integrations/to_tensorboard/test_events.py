@@ -1,5 +1,4 @@
 import io
-import math
 
 import numpy as np
 from hypothesis import given
@@ -7,8 +6,8 @@ from hypothesis import strategies as st
 from tensorboard.compat.proto.event_pb2 import Event
 
 from lrlog import Point
-from lrlog.integrations.tensorboard.events import encode_points
-from lrlog.integrations.tensorboard.records import unframe
+from lrlog.integrations.tensorboard.events import PointEncoder
+from lrlog.integrations.tensorboard.records import frame, unframe
 
 edges = st.sampled_from([2**bits + by for bits in (7, 14, 21, 56, 62) for by in (-1, 0)])
 points = st.builds(
@@ -21,12 +20,14 @@ points = st.builds(
 )
 
 
-@given(st.lists(points, unique_by=lambda point: point.tag), st.booleans())
-def test_each_point_is_the_event_that_protobuf_would_make(points, is_marked):
-    records = unframe(io.BytesIO(encode_points(points, {}, -math.inf, is_marked)))
+@given(st.lists(points, unique_by=lambda point: (point.tag, point.step)))
+def test_each_point_is_the_event_that_protobuf_would_make(points):
+    points.sort(key=lambda point: point.step)
+    content = frame(PointEncoder(lambda tag: f"lrlog/{tag}").encode(points))
+    records = unframe(io.BytesIO(content), len(content))
     for point, record in zip(points, records, strict=True):
         theirs = Event(step=point.step, wall_time=point.wall_time)
         with np.errstate(over="ignore"):
             value = np.float32(point.value)
-        theirs.summary.value.add(tag=point.tag, simple_value=value, node_name="lrlog" * is_marked)
+        theirs.summary.value.add(tag=f"lrlog/{point.tag}", simple_value=value, node_name="lrlog")
         assert Event.FromString(record).SerializeToString() == theirs.SerializeToString()

@@ -6,7 +6,7 @@ import pytest
 
 import lrlog
 from lrlog.integrations.lightning import LearningRateLoggingCallback
-from lrlog.integrations.tensorboard import folders
+from lrlog.integrations.tensorboard import file_output
 from support import pairs, python, steps, wait_until
 from support.lightning_training import QUIET, module_for
 from support.servers import Proxy, Server
@@ -42,9 +42,9 @@ def record(log, span):
         log.record(step, 2.0 ** -(step % 100))
 
 
-def as_tensorboard_reads(bucket, folder):
+def as_tensorboard_reads(bucket, folder, key="learning_rate"):
     bucket.system.get(f"{bucket.bucket}/{folder}/", "copy", recursive=True)
-    return tensorboard_pairs("copy")
+    return tensorboard_pairs("copy", key)
 
 
 def test_every_point_arrives_through_an_outage_and_a_resume(bucket, warned):
@@ -77,7 +77,7 @@ def test_files_and_bytes_stay_in_proportion_even_when_flushed_all_the_time(bucke
 
 
 def test_points_are_sent_without_a_flush_and_at_exit(bucket, monkeypatch):
-    monkeypatch.setattr(folders, "_SHORTEST_WAIT", 0.1)
+    monkeypatch.setattr(file_output, "_SHORTEST_WAIT", 0.1)
     with lrlog.Recorder(sink := lrlog.TensorBoardSink(f"{bucket.bucket}/live")) as log:
         record(log, range(3))
         wait_until(lambda: len(list(sink.read())) == 3)
@@ -95,7 +95,9 @@ def test_a_trainers_remote_folder_is_followed(bucket):
     logger, callbacks = Remote(bucket.bucket, version=0), [LearningRateLoggingCallback()]
     trainer = lightning.Trainer(max_epochs=1, logger=logger, callbacks=callbacks, **QUIET)
     trainer.fit(module_for(Situation("smooth", "smooth")))
-    assert len(as_tensorboard_reads(bucket, "lightning_logs/version_0")) == 12
+    assert (
+        len(as_tensorboard_reads(bucket, "lightning_logs/version_0", "lrlog/learning_rate")) == 12
+    )
 
 
 @pytest.mark.parametrize("url", ["memory://runs/a", "file://{}/a b"])

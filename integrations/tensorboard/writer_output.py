@@ -1,0 +1,169 @@
+"""Stores records through the writer of a script or a trainer."""
+
+import errno
+import math
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from lrlog.common.messages import Warnings
+from lrlog.integrations.tensorboard import writers
+from lrlog.integrations.tensorboard.file_output import FileOutput
+from lrlog.integrations.tensorboard.folders import Folder, LocalFolder, writing_order
+from lrlog.integrations.tensorboard.writers import FileWriter
+
+_ROOM_NEEDED = 1 << 20  # In bytes. A full batch of points takes about a tenth of this.
+_EMPTY_FILE_BYTES = 100  # A writer's file has at most 88 bytes until its first value.
+
+
+class WriterOutput:
+    """Adds records to a writer's event file, so that the rate is in one run with the user's series.
+
+    A closed writer is never reopened. While there is no open one, the records go to a side file,
+    which readers take directly after the closed writer's file and before the next writer's.
+
+    Args:
+        folder: The folder that the writer writes to.
+        find_writer: Gives the folder's current writer. A script may replace it at any time.
+    """
+
+    def __init__(self, folder: Folder, find_writer: Callable[[], object | None]) -> None:
+        self._folder = folder
+        self._find_writer = find_writer
+        self._writer: object | None = None
+        self._file_writer: FileWriter | None = None  # The latest that was seen, open or not.
+        self._file_name: str | None = None  # Of the writer's file. Only known on a disk.
+        self._has_failed = False  # Whether `_file_writer` has raised an error.
+        self._needs_flush = False
+        self._side_file: FileOutput | None = None
+        self._warnings = Warnings()
+
+    def continues_run(self) -> bool:
+        """Return False, since only the settings tell whether a shared file has lrlog's points."""
+        return False
+
+    def add_settings(self, record: bytes) -> None:
+        """Add the record of the settings, like any other."""
+        self.add([record])
+
+    def add(self, records: Sequence[bytes]) -> None:
+        """Add the records to the writer while it is open, and the rest to the side file."""
+        self.follow_writer()
+        if file_writer := self._open_file_writer():
+            records = self._add_to_writer(file_writer, records)
+        if records:
+            self._side_file = self._side_file or FileOutput(self._folder, follows=self._file_name)
+            self._side_file.add(records)
+
+    def send(self, now: bool) -> None:
+        """Flush the writer if someone waits `now`. At other times it keeps its own pace."""
+        if self._side_file:
+            self._side_file.send(now)
+        file_writer = self._open_file_writer()
+        if not (now and self._needs_flush and file_writer):
+            return
+        self._check_room()
+        self._needs_flush = False
+        try:
+            file_writer.flush()
+        except Exception as error:
+            self._give_up_on_writer(error)
+
+    def has_other_writer(self) -> bool:
+        """Tell whether a writer that lrlog cannot add to is writing beside the side file."""
+        if not (self._side_file and self._side_file.has_other_writer()):
+            return False
+        return not self._has_new_writer()
+
+    def follow_writer(self) -> None:
+        """Go on to the folder's current writer, if the script has reopened or replaced it."""
+        while self._has_new_writer():
+            self.send(now=True)  # Readers must have the earlier points before the later ones.
+            self._side_file = None
+            self._writer = self._find_writer() or self._writer
+            self._file_writer = writers.file_writer_of(self._writer)
+            self._has_failed = False
+            self._needs_flush = False
+            self._note_file_name()
+
+    def _has_new_writer(self) -> bool:
+        writer = self._find_writer() or self._writer
+        if writer is not self._writer:
+            return True
+        file_writer = writers.file_writer_of(writer)
+        return file_writer is not None and file_writer != self._file_writer
+
+    def _open_file_writer(self) -> FileWriter | None:
+        is_open = writers.file_writer_of(self._writer) == self._file_writer
+        return self._file_writer if is_open and not self._has_failed else None
+
+    def _note_file_name(self) -> None:
+        """Take the folder's newest file to be the writer's, since no writer names its file."""
+        if not isinstance(self._folder, LocalFolder):
+            return
+        sizes = self._folder.file_sizes()
+        if not sizes:
+            return
+        newest = max(sizes, key=writing_order)
+        # If the writer is closed, an empty file may be that of a successor which is just opening.
+        if self._open_file_writer() or sizes[newest] > _EMPTY_FILE_BYTES:
+            self._file_name = newest
+
+    def _add_to_writer(self, file_writer: FileWriter, records: Sequence[bytes]) -> list[bytes]:
+        """Add records to an open writer, and return those that it did not take."""
+        self._check_room()
+        self._needs_flush = True
+        events = writers.events_for(self._writer, records)
+        for index, event in enumerate(events):
+            try:
+                file_writer.add_event(event, event.step, event.wall_time)
+            except Exception as error:
+                self._give_up_on_writer(error)
+                return [remaining.SerializeToString() for remaining in events[index:]]
+        return []
+
+    def _give_up_on_writer(self, error: Exception) -> None:
+        """Stop using the file writer, and warn unless the script has merely closed it meanwhile."""
+        if self._open_file_writer():
+            self._warnings.once(
+                "The TensorBoard writer for %s failed with %r, so the learning rate goes to a "
+                "separate event file there. If some points are missing, deliver the journal with "
+                "lrlog sync.",
+                self._folder.location,
+                error,
+            )
+        self._has_failed = True
+
+    def _check_room(self) -> None:
+        """Raise OSError if the writer's file has no room to grow, so that the points wait.
+
+        A writer does not survive a failed write. It tears its file, or raises the error at the
+        script's next `add_scalar`, so lrlog's points must not be what runs into a full disk.
+        """
+        if not isinstance(self._folder, LocalFolder) or self._file_name is None:
+            return
+        path = self._folder.location / self._file_name
+        if _room_for(path) < _ROOM_NEEDED:
+            raise OSError(errno.ENOSPC, "There is less than 1 MB of space for the event file")
+
+
+def _room_for(path: Path) -> float:
+    """Return by how many bytes a file can grow, or infinity if that is not known."""
+    try:
+        disk = shutil.disk_usage(path.parent)
+        size = path.stat().st_size
+    except OSError:
+        return math.inf
+    free = disk.free if disk.total else math.inf  # Some mounts report no sizes at all.
+    return min(free, _file_size_limit() - size)
+
+
+def _file_size_limit() -> float:
+    """Return the size in bytes that `ulimit -f` allows a file of this process."""
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    return math.inf if limit == resource.RLIM_INFINITY else limit
