@@ -1,4 +1,4 @@
-"""`lrlog sync`."""
+"""`lrlog sync`, which delivers the points of a journal that a tracker is missing."""
 
 import heapq
 import itertools
@@ -6,12 +6,13 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 import numpy as np
 
 from lrlog.analysis.curves import batches
-from lrlog.analysis.runs import RunLog, in_step_order, points_of
+from lrlog.analysis.runs import RunLog, points_of
 from lrlog.analysis.settings import Settings
 from lrlog.cli import sources
 from lrlog.common.credentials import redact
@@ -20,78 +21,123 @@ from lrlog.readers.journal import JournalFile
 from lrlog.sinks import trackers
 from lrlog.sinks.base import Refused, Sink
 
-_SAME_MOMENT = 0.0006  # seconds; MLflow rounds times to the millisecond
+_TIME_TOLERANCE = 0.0006  # Seconds. MLflow rounds a time to the nearest millisecond.
+# TensorBoard stores float32, which has a precision of 1.2e-7 and normal values down to 1.2e-38.
+_RELATIVE_TOLERANCE = 2e-7
+_ABSOLUTE_TOLERANCE = 1e-37
+
+
+class _Entry(NamedTuple):
+    """A point, and whether the tracker lacks it."""
+
+    point: Point
+    is_missing: bool
 
 
 def sync(journal: Path, target: str) -> None:
-    if not JournalFile.at(str(journal)):
-        raise ValueError(f"{journal}, line 1: not a journal")
-    if not (run := JournalFile(journal).read_run(None, True, sources.with_progress)).curves:
-        raise ValueError(f"{journal} holds no points")
+    """Send what `target` lacks of the journal's settings, plan and points, and print the count."""
+    run = _read_journal(journal)
     try:
         sink = trackers.target(target)
-        there = sink.read_run(None, True, sources.with_progress)
+        stored = sink.read_run(None, True, sources.with_progress)
         sink.open()
-        known = list(map(_identity, there.settings))
-        for settings in run.settings:
-            if _identity(settings) not in known:
-                sink.write_settings(settings.to_dict())
-        if run.plan and not there.plan:
+        _deliver_settings(run, stored, sink)
+        if run.plan and not stored.plan:
             sink.write_plan(list(points_of(run.plan)))
-        delivered = _deliver(run, there, sink)
+        delivered = _deliver_points(run, stored, sink)
         sink.write_held(True)
         sink.close()
-    except Refused as error:
-        raise ValueError(f"cannot deliver to {target}: {error}") from error
+    except Refused as refusal:
+        raise ValueError(f"The journal cannot be delivered to {target}. {refusal}") from refusal
     place = sink.run_address() if target.endswith(":new") else target
     click.echo(f"delivered {delivered} of {len(run)} points to {redact(str(place))}")
 
 
+def _read_journal(journal: Path) -> RunLog:
+    if not JournalFile.at(str(journal)):
+        raise ValueError(
+            f"{journal} is not a journal, judging by its first lines. Give a file that lrlog "
+            "wrote, such as one in lrlog_runs/."
+        )
+    run = JournalFile(journal).read_run(None, True, sources.with_progress)
+    if not run.curves:
+        raise ValueError(f"{journal} holds no points, so there is nothing to deliver.")
+    return run
+
+
+def _deliver_settings(run: RunLog, stored: RunLog, sink: Sink) -> None:
+    known = {_identity(settings) for settings in stored.settings}
+    for settings in run.settings:
+        if _identity(settings) not in known:
+            sink.write_settings(settings.to_dict())
+
+
 def _identity(settings: Settings) -> tuple[object, ...]:
+    """Return what tells one logger's settings from another's."""
     return settings.tag, settings.first_step, settings.began
 
 
-def _deliver(run: RunLog, there: RunLog, sink: Sink) -> int:
-    """Returns how many of the journal's points were missing."""
+def _deliver_points(run: RunLog, stored: RunLog, sink: Sink) -> int:
+    """Write the points that the tracker needs, and return how many of them it was missing."""
+    all_series = [_entries_to_send(run, stored, tag) for tag in run.tags]
+    entries = heapq.merge(*all_series, key=_step_of)
+    batch_size = min(sink.batch_size, Sink.batch_size)
     missing = 0
-
-    def owed(tag: str) -> Iterator[Point]:
-        # TensorBoard drops a series' later points when its step goes back, so all after the first
-        # that was missing are sent again. MLflow ignores a point that it already has.
-        nonlocal missing
-        own = run.curves[tag]
-        steady = replace(own, times=np.maximum.accumulate(own.times))  # even if the clock was not
-        stored = there.curves[tag].points(tag) if tag in there.curves else ()
-        merged = _merged(stored, steady.points(tag))
-        for point, is_new in itertools.dropwhile(lambda entry: not entry[1], merged):
-            missing += is_new
-            yield point
-
-    points, size = in_step_order(map(owed, run.tags)), min(sink.batch_size, Sink.batch_size)
-    for batch in sources.with_progress(batches(points, size), "delivering"):
-        sink.write(batch)
+    for batch in sources.with_progress(batches(entries, batch_size), "delivering"):
+        sink.write([entry.point for entry in batch])
+        missing += sum(entry.is_missing for entry in batch)
     return missing
 
 
-def _merged(there: Iterable[Point], journal: Iterable[Point]) -> Iterator[tuple[Point, bool]]:
-    """One series as if all had arrived in time, and whether each point is new to the tracker.
+def _entries_to_send(run: RunLog, stored: RunLog, tag: str) -> Iterator[_Entry]:
+    """Return one series, from the first point that the tracker is missing.
 
-    A point that is older than one at an earlier step belongs to an attempt that was abandoned.
+    TensorBoard drops a series' later points when its step goes back, so the later points that it
+    has are sent again. MLflow ignores a point that it already has.
     """
-    both = ((p, False) for p in there), ((p, True) for p in journal)
-    in_order = heapq.merge(*both, key=lambda entry: entry[0].step)
-    newest = -math.inf
-    for _, rivals in itertools.groupby(in_order, lambda entry: entry[0].step):
-        (point, is_new), *others = rivals
-        for own, _ in others:
-            ahead = own.wall_time - point.wall_time
-            if ahead > _SAME_MOMENT or (ahead > -_SAME_MOMENT and _differ(own.value, point.value)):
-                point, is_new = own, True
-        if point.wall_time >= newest - _SAME_MOMENT:
-            newest = max(newest, point.wall_time)
-            yield point, is_new
+    curve = run.curves[tag]
+    # The times decide which attempt is the latest, so they must not follow a clock that went back.
+    curve = replace(curve, times=np.maximum.accumulate(curve.times))
+    stored_points = stored.curves[tag].points(tag) if tag in stored.curves else ()
+    entries = _merge(stored_points, curve.points(tag))
+    return itertools.dropwhile(lambda entry: not entry.is_missing, entries)
 
 
-def _differ(own: float, stored: float) -> bool:
-    """Beyond what float32 does, or a database that has no infinity."""
-    return math.isfinite(own) and not math.isclose(own, stored, rel_tol=2e-7, abs_tol=1e-37)
+def _merge(stored_points: Iterable[Point], journal_points: Iterable[Point]) -> Iterator[_Entry]:
+    """Yield a series as the tracker would have it, if every point had arrived in time.
+
+    Where both have a point at one step, the later one wins. A point that is older than one at an
+    earlier step belongs to an attempt that a resume abandoned, and is left out.
+    """
+    stored_entries = (_Entry(point, is_missing=False) for point in stored_points)
+    journal_entries = (_Entry(point, is_missing=True) for point in journal_points)
+    # At equal steps, `merge` yields the stored entry first.
+    in_step_order = heapq.merge(stored_entries, journal_entries, key=_step_of)
+    newest_time = -math.inf
+    for _, same_step in itertools.groupby(in_step_order, _step_of):
+        winner, *others = same_step
+        for entry in others:
+            if _replaces(entry.point, winner.point):
+                winner = entry
+        if winner.point.wall_time >= newest_time - _TIME_TOLERANCE:
+            newest_time = max(newest_time, winner.point.wall_time)
+            yield winner
+
+
+def _step_of(entry: _Entry) -> int:
+    return entry.point.step
+
+
+def _replaces(journal_point: Point, stored_point: Point) -> bool:
+    """Return whether the journal's point is later, or as late and has another value."""
+    seconds_later = journal_point.wall_time - stored_point.wall_time
+    if abs(seconds_later) > _TIME_TOLERANCE:
+        return seconds_later > 0
+    if not math.isfinite(journal_point.value):
+        return False  # MLflow's databases store a large number in place of infinity.
+    return not math.isclose(
+        journal_point.value,
+        stored_point.value,
+        rel_tol=_RELATIVE_TOLERANCE,
+        abs_tol=_ABSOLUTE_TOLERANCE,
+    )

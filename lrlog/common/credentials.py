@@ -1,63 +1,112 @@
-"""Keeps the credentials in URIs out of all that lrlog prints."""
+"""Keeps the credentials in URIs out of everything that lrlog prints."""
 
 import itertools
 import re
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 HIDDEN = "***"
 
-_SECRET_KEYS = ("pass", "pwd", "token", "secret", "key", "sig", "auth", "credential", "odbc")
+# A URI's parameter is a credential if its name contains one of these.
+_SECRET_WORDS = ("pass", "pwd", "token", "secret", "key", "sig", "auth", "credential", "odbc")
+# Hiding a shorter text wherever it occurs would garble ordinary words.
+_MIN_SECRET_LENGTH = 4
+
 _remembered: set[str] = set()
 
 
 def remember(uri: str) -> None:
-    """Hide this URI's credentials from now on, even where an error shows only a piece of it."""
-    _remembered.update(_secrets(uri))
+    """Hide this URI's credentials from now on, even where an error shows only a part of the URI."""
+    _remembered.update(_secrets_in(uri))
 
 
 def has_secret(uri: str) -> bool:
-    return bool(_secrets(uri))
+    """Return whether the URI holds a login, or a parameter such as a token."""
+    return bool(_secrets_in(uri))
 
 
 def redact(text: str) -> str:
-    """`text` without the remembered credentials, or those of any other URI within it."""
-    found = (_secrets(word) for word in text.split() if "://" in word)
-    return _without(text, _remembered.union(*found))
+    """Hide the remembered credentials in `text`, and those of any URI that it contains."""
+    secrets = _remembered.copy()
+    for word in text.split():
+        if "://" in word:
+            secrets |= _secrets_in(word)
+    return _hide(text, secrets)
 
 
 def redact_uris(command: str) -> str:
-    """The same within its URIs only: a password such as `mlflow` may be a word of the command."""
-    return re.sub(r"\S+://\S+", lambda uri: _without(uri[0], _secrets(uri[0])), command)
+    """Hide credentials only within the URIs of a shell command.
+
+    A password such as `mlflow` may also be a word of the command, which must keep working.
+    """
+    return re.sub(r"\S+://\S+", lambda uri: _hide(uri[0], _secrets_in(uri[0])), command)
 
 
-def _without(text: str, secrets: set[str]) -> str:
-    is_secret = [False] * len(text)  # by character, since two may overlap
+def _hide(text: str, secrets: set[str]) -> str:
+    """Replace each stretch of `text` that belongs to a secret with `HIDDEN`.
+
+    The characters are marked first, because replacing one secret could leave a part of another
+    that overlaps it.
+    """
+    marks = [False] * len(text)
     for secret in secrets:
-        for found in re.finditer(re.escape(secret), text):
-            is_secret[found.start() : found.end()] = [True] * len(secret)
-    pieces = itertools.groupby(zip(text, is_secret, strict=True), lambda pair: pair[1])
-    return "".join(HIDDEN if hide else "".join(c for c, _ in piece) for hide, piece in pieces)
+        for match in re.finditer(re.escape(secret), text):
+            marks[match.start() : match.end()] = [True] * len(secret)
+    pieces = []
+    start = 0
+    for is_secret, stretch in itertools.groupby(marks):
+        end = start + len(list(stretch))
+        pieces.append(HIDDEN if is_secret else text[start:end])
+        start = end
+    return "".join(pieces)
 
 
-def _secrets(uri: str) -> set[str]:
-    # People leave "/", "?" and "#" unescaped in a password, where a parser takes them for the end
-    # of the host. So all before the last "@" counts as the login, and the parser gets the rest.
-    rest = uri.partition("://")[2]
-    login = rest.rpartition("@")[0] if not rest.startswith("/") else ""
+def _secrets_in(uri: str) -> set[str]:
+    """Return the URI's credentials, in each form in which a message may quote them."""
+    address = uri.partition("://")[2]
+    login = _login_of(address)
+    candidates = _login_secrets(login) | _parameter_secrets(address)
+    candidates |= {unquote(candidate) for candidate in candidates}
+    secrets = {candidate for candidate in candidates if len(candidate) >= _MIN_SECRET_LENGTH}
+    if login:
+        secrets.add(f"{login}@")  # This hides a short password too, within its URI.
+    return secrets
+
+
+def _login_of(address: str) -> str:
+    """Return `user:password`, or a token, from the part of a URI that follows its scheme.
+
+    People leave "/", "?" and "#" unescaped in a password, where a parser takes them for the end
+    of the host. So everything before the last "@" counts as the login.
+    """
+    has_host = not address.startswith("/")
+    return address.rpartition("@")[0] if has_host else ""
+
+
+def _login_secrets(login: str) -> set[str]:
     password = login.partition(":")[2]
-    # A client that misreads such a URI quotes the part of the password that it took for a port.
-    found = {password, _split(f"//{password}", "netloc")} if password else {login}
-    parameters = _split(f"///{rest.replace('#', '%23').replace(';', '?', 1)}", "query")
-    for key, value in parse_qsl(parameters.replace(";", "&").replace("?", "&").replace("+", "%2B")):
-        if any(word in key.lower() for word in _SECRET_KEYS):
-            start = rest.find(f"{key}=") + len(key) + 1
-            found |= {value, rest[start:].partition("&")[0].rstrip("'\")")}
-    secrets = {form for text in found for form in (text, unquote(text)) if len(form) > 3}
-    return secrets | {login + "@"} if login else secrets
+    if not password:
+        return {login}
+    # A client that misreads such a password quotes the part of it that it took for a port.
+    return {password, _parse(f"//{password}").netloc}
 
 
-def _split(uri: str, part: str) -> str:
+def _parameter_secrets(address: str) -> set[str]:
+    """Return the values of the parameters that are credentials, decoded and as written."""
+    # ODBC's parameters follow semicolons, and a password may contain "#" or "+".
+    escaped = address.replace("#", "%23").replace("+", "%2B")
+    query = _parse("///" + escaped.replace(";", "?", 1)).query
+    secrets = set()
+    for name, value in parse_qsl(re.sub("[;?]", "&", query)):
+        if any(word in name.lower() for word in _SECRET_WORDS):
+            start = address.find(f"{name}=") + len(name) + 1
+            as_written = address[start:].partition("&")[0]
+            # A message may have put the URI within quotes or brackets.
+            secrets |= {value, as_written.rstrip("'\")")}
+    return secrets
+
+
+def _parse(uri: str) -> SplitResult:
     try:
-        return str(getattr(urlsplit(uri), part))
-    except ValueError:  # brackets that are no IPv6 address
-        return ""
+        return urlsplit(uri)
+    except ValueError:  # The text has brackets that are not an IPv6 address.
+        return urlsplit("")
