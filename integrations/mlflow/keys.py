@@ -1,47 +1,67 @@
-"""How points are laid out in an MLflow run."""
+"""Chooses a metric key that the store accepts for each series."""
 
-import json
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
-from lrlog.common.tags import digest, tracker_key
+from lrlog.common.tags import SHARED_PREFIX, digest, tracker_key
 
-# Run tags. The first two hold [metric key, tag], for `read`.
-SERIES, PLAN, SETTINGS, SCHEDULE = (
-    "lrlog.series.",
-    "lrlog.plan.",
-    "lrlog.settings.",
-    "lrlog.schedule",
-)
-FINDING = "lrlog.finding."
-STARTED = "lrlog.started"  # on a run that lrlog has to end
-PLAN_PREFIX = "plan/"
-
-# Characters that MLflow refuses on some system, and whatever makes a key an untidy path.
+# The characters that MLflow refuses on some system, and whatever makes a key an untidy path.
 _FORBIDDEN = re.compile(r"[^\w\-. /]|^[/.]|/$|/(?=[/.])")
-# A file store cannot hold both `a` and `a/b`.
-_FORBIDDEN_IN_FILES = re.compile(r"[^\w\-. ]|^\.")
+_FORBIDDEN_IN_FILE_NAME = re.compile(r"[^\w\-. ]|^\.")
 
 
-def key_of(name: str, is_in_files: bool) -> str:
-    return tracker_key(name, _FORBIDDEN_IN_FILES if is_in_files else _FORBIDDEN)
+class KeyChooser:
+    """Turns names into the metric keys of one run.
+
+    A file store keeps each metric in a file whose path is the key. It therefore cannot hold
+    nested keys, such as `learning_rate` and `learning_rate/head`.
+
+    Args:
+        existing_keys: The keys that the run has already.
+        is_file_store: Whether the store is known to be a file store.
+        can_nest_keys: Asks the store whether it accepts nested keys, which may take requests.
+    """
+
+    def __init__(
+        self, existing_keys: Iterable[str], is_file_store: bool, can_nest_keys: Callable[[], bool]
+    ) -> None:
+        self._is_file_store = is_file_store
+        self._can_nest_keys = can_nest_keys
+        self._keys: set[str] = set()
+        self._folders: set[str] = set()
+        for key in existing_keys:
+            self.add(key)
+
+    def key_for(self, name: str) -> str:
+        """Return `name` if the store accepts it, or else a similar key that ends in a digest."""
+        key = _file_store_key(name) if self._is_file_store else tracker_key(name, _FORBIDDEN)
+        if self._is_nested(key) and not self._can_nest_keys():
+            return _flat_key(name)
+        return key
+
+    def add(self, key: str) -> None:
+        """Note that the run has this key from now on."""
+        self._keys.add(key)
+        self._folders.update(_folders_of(key))
+
+    def _is_nested(self, key: str) -> bool:
+        """Return whether `key`, as a path, contains another key or lies within one."""
+        return key in self._folders or not self._keys.isdisjoint(_folders_of(key))
 
 
-def is_nested(key: str, others: Iterable[str]) -> bool:
-    """Whether, as a path, it would lie within one of `others`, or one of them within it."""
-    return any(key.startswith(f"{other}/") or other.startswith(f"{key}/") for other in others)
+def _folders_of(key: str) -> Iterator[str]:
+    """Yield `a` and `a/b` for the key `a/b/c`."""
+    return (key[: slash.start()] for slash in re.finditer("/", key))
 
 
-def flat_key_of(name: str) -> str:
-    """One that is nested with no other."""
-    return key_of(name, is_in_files=True) if "/" in name else f"{key_of(name, True)}-{digest(name)}"
+def _file_store_key(name: str) -> str:
+    """Return a key in which only the prefix `lrlog/` is a folder."""
+    prefix = SHARED_PREFIX if name.startswith(SHARED_PREFIX) else ""
+    return prefix + tracker_key(name.removeprefix(prefix), _FORBIDDEN_IN_FILE_NAME)
 
 
-def index_of(kind: str, keys: Mapping[str, str]) -> dict[str, str]:
-    """The run tags that lead back from these metric keys, given by tag."""
-    return {kind + digest(key): json.dumps([key, tag]) for tag, key in keys.items()}
-
-
-def stored(kind: str, run: Any) -> list[Any]:
-    return [json.loads(value) for name, value in run.data.tags.items() if name.startswith(kind)]
+def _flat_key(name: str) -> str:
+    """Return a key that is nested with no other."""
+    key = tracker_key(name, _FORBIDDEN_IN_FILE_NAME)
+    # A name with a slash has been changed already. Any other is the name of a folder.
+    return key if "/" in name else f"{key}-{digest(name)}"

@@ -1,41 +1,52 @@
-import json
-import math
-import os
-import shlex
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+"""The sink that logs to MLflow. It chooses the run, and starts and ends one where it must."""
 
-from lrlog.analysis.findings import messages_in
-from lrlog.analysis.settings import Settings
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
 from lrlog.common import credentials
 from lrlog.common.packages import loaded
-from lrlog.common.tags import digest
-from lrlog.integrations import LIGHTNING_LOGGERS
-from lrlog.integrations.mlflow import keys
+from lrlog.integrations.mlflow import _compat, script_runs
+from lrlog.integrations.mlflow.layout import RunContents
 from lrlog.integrations.mlflow.reading import SCHEME, MLflowRun
+from lrlog.integrations.mlflow.services import Backend
+from lrlog.integrations.mlflow.writing import RunWriter
 from lrlog.points import Point, StoredSettings
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Refused, Run, Sink, TrainerRuns
 from lrlog.sinks.keys import SharedKeys
 
-_DATABRICKS_SHARE = 500_000  # half of the metric steps that Databricks allows a run
+if TYPE_CHECKING:
+    from lrlog.integrations.mlflow.store import Store
+
+_NEW_RUN = f"{SCHEME}new"
 
 
 class MLflowSink(Sink, MLflowRun):
     """Logs metrics to an MLflow run. It also takes the arguments of `Sink`.
 
+    In a run that lrlog started, the rate's key is `learning_rate`. In any other run it is
+    `lrlog/learning_rate`, so that the script can log `learning_rate` too. A logger's `tag=` is
+    used exactly as it is given.
+
     Args:
         run_id: The run. By default it is the active one, the trainer's, or `MLFLOW_RUN_ID`. With
             none of these, the sink starts a run in the current experiment and ends it at close.
-            From the first write on, the attribute `run_id` names it.
-        tracking_uri: By default, MLflow's current one.
+            From the first write on, the attribute `run_id` names the run.
+        tracking_uri: Where the run is. By default, MLflow's current tracking URI.
     """
 
     is_charted = True
-    batch_size = 1000  # MLflow's limit
-    interval = 5.0  # each call has a fixed cost of some 10 ms, under the GIL
-    transient = ("_store", "_runs", "_shared_keys")
+    interval = 5.0  # Each call has a fixed cost of several milliseconds, under the GIL.
+    transient = ("_store", "_writer", "_logger_runs", "_shared_keys", "_must_end_run")
+
+    # `open` sets these, because an unpickled sink does not have them.
+    _store: "Store"
+    _writer: RunWriter | None  # None until the first write to the chosen run.
+    _logger_runs: list[Run]
+    _shared_keys: SharedKeys
+    _experiment_id: str | None
+    _must_end_run = False
 
     def __init__(
         self,
@@ -49,186 +60,147 @@ class MLflowSink(Sink, MLflowRun):
         super().__init__(update_freq=update_freq, on_change=on_change, corners=corners)
         MLflowRun.__init__(self, run_id, tracking_uri=tracking_uri)
         self._given_run_id = run_id
-        self._own_run_id: str | None = None
+        self._own_run_id: str | None = None  # The run that the sink started.
 
     def open(self) -> None:
-        self._runs: list[Run] = []
+        """Choose a run for the time being, without calling the store."""
+        self._logger_runs = []
         self._shared_keys = SharedKeys()
         self._choose_run(TrainerRuns())
+        if self._store.backend is Backend.DATABASE:
+            _compat.import_database_store()
 
     def begin_run(self, run: Run) -> None:
-        self._runs.append(run)
+        """Choose the run again, since the script may have started one after `open`."""
         self._shared_keys.add_logger(run.tag, run.key_prefix)
-        if len(self._runs) > 1:  # loggers that share the sink share its run
+        self._logger_runs.append(run)
+        if len(self._logger_runs) > 1:  # Loggers that share the sink share its run.
             return
-        if not run.first_step:
+        if run.first_step == 0:  # Only a resume continues the run that the sink started.
             self._own_run_id = None
         self._choose_run(run.trainer)
 
-    def _choose_run(self, trainer: TrainerRuns) -> None:
-        """The active run is per thread, so this is no work for the sink's own."""
-        from lrlog.integrations.mlflow.store import chosen_experiment
-
-        self._store = self._new_store()
-        trainers = (run_id for run_id, uri in _trainers_runs(trainer) if uri == self._uri)
-        self.run_id = (
-            self._given_run_id
-            or _active_run_id(self._uri)
-            or next(trainers, None)
-            or os.environ.get("MLFLOW_RUN_ID")
-            or self._own_run_id
-        )
-        self._experiment_id = chosen_experiment()
-        self._keys: dict[tuple[str, str], str] = {}
-        self._run_tags: dict[str, str] = {}  # not yet sent; they wait to share a call
-        self._latest: dict[str, tuple[int, float]] = {}  # each key's latest time and step
-        self._newest = 0  # the latest time that an earlier logger has left in the run
-        self._earlier: list[StoredSettings] = []
-        self._is_running = False
-        self._is_caught_up = self.run_id is None
-        self._is_shared = self.run_id not in (None, self._own_run_id)
-        self._points = 0
-
-    def _running(self) -> str:
-        """The run's id. One of the sink's own is started, or taken up again."""
-        if self.run_id is None:
-            self.run_id = self._own_run_id = self._store.create_run(self._experiment_id)
-        elif not self._is_running and self.run_id == self._own_run_id:
-            self._store.set_status(self.run_id, "RUNNING")
-        self._is_running = True
-        if not self._is_caught_up:
-            self._catch_up(self._store.get_run(self.run_id))
-        return self.run_id
-
-    def _catch_up(self, run: Any) -> None:
-        """A resume may be on a machine whose clock is behind."""
-        self._is_caught_up = True
-        if run:
-            self._earlier = keys.stored(keys.SETTINGS, run)
-            self._is_shared = self._is_shared and keys.STARTED not in run.data.tags
-            if not self._runs:  # `lrlog sync` sends neither these settings nor later times.
-                for stored in sorted(self._earlier, key=lambda stored: stored["time"]):
-                    self._add_logger(stored)
-                return
-            ours = {key for kind in (keys.SERIES, keys.PLAN) for key, _ in keys.stored(kind, run)}
-            times = [it.timestamp for it in run.data.to_proto().metrics if it.key in ours]
-            times += [math.ceil(settings["time"] * 1000) for settings in self._earlier]
-            self._newest = max(times, default=0)
-
-    def _add_logger(self, stored: StoredSettings) -> None:
-        settings = Settings.from_dict(stored)
-        self._shared_keys.add_logger(stored["tag"], settings.key_prefix)
-
     def earlier_settings(self) -> Iterable[StoredSettings]:
-        self._running()
-        return self._earlier
+        """Return the settings that the run held when the sink joined it."""
+        return self._joined_run().earlier_settings
 
     def write(self, points: Sequence[Point]) -> None:
-        self._running()  # a run that cannot be had is the first thing to tell
-        if self._store.is_databricks and self._points + len(points) > _DATABRICKS_SHARE:
-            raise Refused(
-                "Databricks allows a run 1,000,000 metric steps, and the rest are left for yours; "
-                'to log fewer, pass on_change="shape"'
-            )
-        self._log(keys.SERIES, "", points)
-        self._points += len(points)
+        """Log the points as metrics."""
+        self._joined_run().write_points(points)
 
     def write_settings(self, settings: StoredSettings) -> None:
-        self._running()
-        self._add_logger(settings)
-        settings = {**settings, "time": max(settings["time"], (self._newest + 1) / 1000)}
-        tags = {f"{keys.SETTINGS}{digest(settings['tag'])}.{settings['first_step']}": settings}
-        if "schedule" in settings:
-            tags[keys.SCHEDULE] = settings["schedule"]
-        self._run_tags |= {name: json.dumps(it) for name, it in tags.items()}
-        self._run_tags |= {keys.FINDING + code: it for code, it in messages_in(settings).items()}
+        """Store the settings as run tags, which are sent by the end of the round."""
+        self._joined_run().add_settings(settings)
 
     def write_plan(self, points: Sequence[Point]) -> None:
-        for start in range(0, len(points), self.batch_size):
-            self._log(keys.PLAN, keys.PLAN_PREFIX, points[start : start + self.batch_size])
+        """Log the plan as metrics whose keys begin with `plan/`."""
+        self._joined_run().write_plan(points)
 
     def write_held(self, now: bool) -> None:
-        if self._run_tags:
-            self._store.set_tags(self._running(), self._run_tags)
-            self._run_tags = {}
-
-    def _log(self, kind: str, prefix: str, points: Sequence[Point]) -> None:
-        self._running()
-        for tag in sorted({point.tag for point in points if (kind, point.tag) not in self._keys}):
-            is_shared = self._is_shared and kind == keys.SERIES
-            name = self._shared_keys.key_of(tag) if is_shared else prefix + tag
-            key = keys.key_of(name, self._store.is_in_files)
-            if keys.is_nested(key, self._keys.values()) and self._store.hides_files(
-                self._running()
-            ):
-                key = keys.flat_key_of(name)
-            self._keys[kind, tag] = key
-            self._run_tags |= keys.index_of(kind, {tag: key})
-        self.write_held(now=True)
-        # Times alone tell MLflow's readers the order of writing, so they must never go back.
-        rows, latest = [], dict(self._latest)
-        for step, tag, value, wall_time, _ in points:
-            time, last_step = latest.get(key := self._keys[kind, tag], (self._newest, math.inf))
-            time = max(round(wall_time * 1000), time + (step <= last_step))
-            latest[key] = time, step
-            rows.append((key, value, time, step))
-        self._store.log_metrics(self._running(), rows)
-        self._latest = latest
+        """Send the run tags that no points have taken along."""
+        if self._writer:
+            self._writer.send_run_tags()
 
     def close(self) -> None:
-        if self._is_running and self.run_id and self.run_id == self._own_run_id:
-            ends = (run.status for run in self._runs if run.status != "finished")
-            self._store.set_status(self.run_id, next(ends, "finished").upper())
+        """End the run if lrlog started it, with the status that training ended in."""
+        if not self._must_end_run or self.run_id is None:
+            return
+        mishaps = [run.status for run in self._logger_runs if run.status != "finished"]
+        status = mishaps[0] if mishaps else "finished"
+        self._store.end_run(self.run_id, status.upper())
+        self._must_end_run = False
+
+    def _choose_run(self, trainer: TrainerRuns) -> None:
+        """Note the script's current tracking URI, experiment and run, on the script's thread."""
+        self._store = self._new_store()
+        self._experiment_id = script_runs.current_experiment_id()
+        self._writer = None
+        run_id = self._given_run_id or script_runs.script_run_id(self._store.uri, trainer.reporters)
+        self.run_id = run_id or self._own_run_id
+        if self.run_id != self._own_run_id or self.run_id is None:
+            self._must_end_run = False
+
+    def _joined_run(self) -> RunWriter:
+        """Return the writer for the chosen run. The first call starts that run or looks at it."""
+        if self._writer:
+            return self._writer
+        if self.run_id is None:
+            self._own_run_id = self._store.create_run(self._experiment_id)
+            self.run_id = self._own_run_id
+            self._must_end_run = True
+            contents = RunContents()
+        else:
+            contents = self._contents_if_readable(self.run_id)
+        is_own_run = self.run_id == self._own_run_id
+        if is_own_run and not self._must_end_run:
+            self._store.reopen_run(self.run_id)
+            self._must_end_run = True
+        self._writer = RunWriter(
+            self._store,
+            self.run_id,
+            contents,
+            self._shared_keys,
+            is_shared=not is_own_run and not contents.was_started_by_lrlog,
+            is_training=bool(self._logger_runs),
+        )
+        return self._writer
+
+    def _contents_if_readable(self, run_id: str) -> RunContents:
+        """Take a run that cannot be read for empty. A write may be allowed, or will say why not."""
+        try:
+            return self._store.get_run(run_id)
+        except Refused:
+            return RunContents()
 
     def sync_command(self, journal: str) -> str:
-        target = shlex.quote(self.run_address() or f"{SCHEME}new")
-        uri = shlex.quote(self._uri)
-        if credentials.has_secret(self._uri):  # the shell says so, if the variable is not set
+        """Return the command with the tracking URI, unless that would show a password."""
+        target = shlex.quote(self.run_address() or _NEW_RUN)
+        if credentials.has_secret(self._store.uri):
+            # If the variable is not set, the shell stops with the text after the question mark.
             uri = '"${MLFLOW_TRACKING_URI:?set it to the address with your login}"'
+        else:
+            uri = shlex.quote(self._store.uri)
         return f"MLFLOW_TRACKING_URI={uri} lrlog sync {journal} --to {target}"
 
     @classmethod
     def target(cls, address: str) -> "MLflowSink | None":
-        if address == f"{SCHEME}new":
+        """Return the sink for `mlflow:new` or `mlflow:<run id>`."""
+        if address == _NEW_RUN:
             return cls()
-        for sink in cls.at(address):
-            run = sink._fetch()
-            if keys.STARTED in run.data.tags and run.info.status == "RUNNING":
-                sink._own_run_id = sink.run_id  # its logger could not end it
-            return sink
-        return None
+        if not address.startswith(SCHEME):
+            return None
+        sink = cls(address.removeprefix(SCHEME))
+        sink._adopt_abandoned_run()
+        return sink
+
+    def _adopt_abandoned_run(self) -> None:
+        """Take over a run that lrlog started and could not end, so that `close` ends it."""
+        contents = self._fetch_contents()
+        if contents.was_started_by_lrlog and contents.is_running:
+            self._own_run_id = self.run_id
+            self._must_end_run = True
 
     @classmethod
     def active(cls, trainer: TrainerRuns) -> Iterable[Sink]:
-        if runs := list(_trainers_runs(trainer)):
-            return [cls(run_id, tracking_uri=uri) for run_id, uri in runs]
-        if not hasattr(sys.modules.get("mlflow"), "active_run"):  # the program does not use it
+        """Return sinks for the runs of Lightning's loggers, or else for the script's run."""
+        if runs := script_runs.lightning_runs(trainer.reporters):
+            return [cls(run.run_id, tracking_uri=run.tracking_uri) for run in runs]
+        if not script_runs.uses_mlflow():
             return []
-        run_id = _active_run_id(None) or os.environ.get("MLFLOW_RUN_ID")
+        run_id = script_runs.script_run_id(script_runs.current_tracking_uri())
         return [cls(run_id)] if run_id else []
 
     @classmethod
     def held_types(cls) -> tuple[type, ...]:
-        return *loaded(LIGHTNING_LOGGERS, "MLFlowLogger"), *loaded("mlflow.entities", "Run")
+        """Return Lightning's `MLFlowLogger` and MLflow's `Run`."""
+        return *script_runs.lightning_logger_types(), *loaded("mlflow.entities", "Run")
 
     @classmethod
     def through(cls, held: Any) -> Iterable[Sink]:
-        if hasattr(held, "info"):
+        """Return the sink for an MLflow run, or for the run of a Lightning logger."""
+        if isinstance(held, loaded("mlflow.entities", "Run")):
             return [cls(held.info.run_id)]
         return cls.active(TrainerRuns([held]))
 
     def __repr__(self) -> str:
         return f"MLflowSink({self.run_id!r})" if self.run_id else "MLflowSink()"
-
-
-def _active_run_id(uri: str | None) -> str | None:
-    mlflow = sys.modules["mlflow"]
-    run = mlflow.active_run()
-    return run.info.run_id if run and uri in (None, mlflow.get_tracking_uri()) else None
-
-
-def _trainers_runs(trainer: TrainerRuns) -> Iterator[tuple[str, str]]:
-    """The id and tracking URI of each run that Lightning has. Those are never the active one."""
-    for logger in trainer.reporters:
-        if isinstance(logger, loaded(LIGHTNING_LOGGERS, "MLFlowLogger")):
-            yield logger.run_id, logger.experiment.tracking_uri

@@ -73,3 +73,21 @@ def test_the_settings_and_the_plan_are_delivered_too(tracker, command):
     command("sync", FIXTURES / "journal-v2.jsonl", "--to", target)
     assert pairs(lrlog.read(target, plan=True)) == [(0, 0.5), (2, 0)]
     assert find_one(target).latest_settings.on_change == 0.25
+
+
+@pytest.mark.parametrize(
+    ("started_by", "before", "after"),
+    [
+        ("lrlog", "RUNNING", "FINISHED"),
+        ("lrlog", "FAILED", "FAILED"),
+        ("the script", "RUNNING", "RUNNING"),
+    ],
+)
+def test_an_mlflow_run_that_lacks_nothing_is_ended_if_lrlog_left_it_running(
+    started_by, before, after, command, mlflow_store
+):
+    run_id = None if started_by == "lrlog" else mlflow_store.create_run("0").info.run_id
+    journal("run", rate, range(100), sink := lrlog.MLflowSink(run_id))
+    mlflow_store.update_run(sink.run_id, before)
+    assert "delivered 0 of 100" in command("sync", "run.jsonl", "--to", f"mlflow:{sink.run_id}")
+    assert mlflow_store.get_run(sink.run_id).info.status == after

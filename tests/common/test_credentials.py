@@ -27,7 +27,7 @@ def test_no_part_of_a_credential_is_printed(uri, warned, monkeypatch):
         raise ConnectionError(f"cannot reach {uri}, nor {uri.split('/')[2]}")
 
     # The fault is injected, so that no client goes looking for a host that it has misread.
-    monkeypatch.setattr(lrlog.MLflowSink, "_running", fail)
+    monkeypatch.setattr(lrlog.MLflowSink, "_joined_run", fail)
     log = lrlog.Recorder(lrlog.MLflowSink("1", tracking_uri=uri))
     log.record(0, 0.5)
     assert not log.close(0.3)

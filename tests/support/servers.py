@@ -74,15 +74,22 @@ def mlflow_server(database):
 
 
 class Proxy(ThreadingHTTPServer):
-    """Forwards to `port`. `fault` is a status to answer with, or one of the words below."""
+    """Forwards to `port`. `fault` is a status to answer with, or one of the words below.
+
+    With an `ssl.SSLContext` as `tls`, it serves HTTPS. `forwarded` lists the requests that it
+    has passed on, each as its headers and its body.
+    """
 
     daemon_threads = True
     text = b"injected"
     most_metrics = 1000
 
-    def __init__(self, port):
+    def __init__(self, port, tls=None):
         super().__init__(("127.0.0.1", 0), _Forward)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.forwarded = []
         self.upstream, self.fault, self.requests, self.bytes_sent = port, None, 0, 0
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -107,6 +114,7 @@ class _Forward(BaseHTTPRequestHandler):
             status, answer, headers = fault, proxy.text, {}
         else:
             own = {name: it for name, it in self.headers.items() if name != "Expect"}
+            proxy.forwarded.append((own, body))
             status, answer, headers = exchange(proxy.upstream, self.command, self.path, body, own)
         if fault == "answer lost":
             return

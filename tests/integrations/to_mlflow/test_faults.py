@@ -1,14 +1,26 @@
 """Delivery to a real `mlflow server`, through a proxy that injects the faults."""
 
+import ipaddress
 import math
 import os
+import socket
+import ssl
 import sys
+import types
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import mlflow
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 import lrlog
+from lrlog.integrations.mlflow import services
+from lrlog.integrations.mlflow.server import ServerStore
 from support import python, run, steps, wait_until
 from support.servers import Proxy, Server, mlflow_server
 from support.trackers import mlflow_pairs
@@ -109,18 +121,53 @@ def test_a_run_of_its_own_is_tagged_as_mlflows_are_and_sync_ends_it(
     assert client.get_run(sink.run_id).info.status == "FINISHED"
 
 
+def test_a_plan_that_fails_midway_goes_on_without_sending_a_point_twice(proxy, client, monkeypatch):
+    plan = [lrlog.Point(step, "learning_rate", rate, 1e9, None) for step, rate in curve(2500)]
+    sink = lrlog.MLflowSink(client.create_run("0").info.run_id, tracking_uri=proxy.url)
+    sink.open()
+    log_metrics = ServerStore.log_metrics
+
+    def go_down_afterwards(*arguments):
+        log_metrics(*arguments)
+        proxy.fault = 503
+
+    monkeypatch.setattr(ServerStore, "log_metrics", go_down_afterwards)
+    for _ in range(2):
+        with pytest.raises(ConnectionError):
+            sink.write_plan(plan)
+        proxy.fault = None
+    sink.write_plan(plan)
+    assert mlflow_pairs(client, sink.run_id, "plan/learning_rate") == curve(2500)
+    assert sum(body.count(b'"timestamp"') for _, body in proxy.forwarded) == 2500
+
+
 @pytest.mark.parametrize(
-    ("uri", "expected"),
+    "name",
     [
-        ("arn:aws:sagemaker:eu:1:mlflow-tracking-server/a", False),
-        ("C:/runs", True),
-        ("mlruns", True),
+        "mlflow.utils.rest_utils.http_request",
+        "mlflow.utils.credentials.get_default_host_creds",
+        "mlflow.utils.databricks_utils.get_databricks_host_creds",
+        "another signature",
     ],
 )
-def test_only_a_path_is_taken_for_a_file_store(uri, expected):
-    from lrlog.integrations.mlflow.store import Store
-
-    assert Store(uri).is_in_files == expected
+def test_without_mlflows_internal_functions_its_client_reaches_the_server(
+    name, server, client, monkeypatch, warned
+):
+    if name == "another signature":
+        stand_in = types.SimpleNamespace(http_request=lambda credentials, path: None)
+        module = "mlflow.utils.rest_utils"
+    else:
+        module, _, function = name.rpartition(".")
+        names = vars(sys.modules[module]).copy()
+        del names[function]
+        stand_in = types.SimpleNamespace(**names)
+    # MLflow's client keeps the real functions, as it would after they had been renamed.
+    monkeypatch.setitem(sys.modules, module, stand_in)
+    with lrlog.Recorder(sink := lrlog.MLflowSink(tracking_uri=server.url)) as log:
+        log.record(0, {None: 1.0, "head": 0.5})
+    assert mlflow_pairs(client, sink.run_id) == curve(1)
+    assert {point.tag: point.value for point in lrlog.read(sink)} == log.last
+    assert (client.get_run(sink.run_id).info.status, warned()) == ("FINISHED", [])
 
 
 def test_a_slow_server_gets_few_large_calls(proxy, client, warned):
@@ -191,13 +238,89 @@ def test_when_it_never_comes_back_the_program_ends_and_names_the_command(
     assert mlflow_pairs(client, run_id, SHARED_KEY) == curve(300)
 
 
+@pytest.fixture
+def only_loopback(monkeypatch):
+    """Keeps clients from the machine's own settings, and from every address but loopback."""
+    for name in list(os.environ):
+        if name.startswith(("DATABRICKS_", "ARM_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("DATABRICKS_CONFIG_FILE", str(Path("none.cfg").absolute()))
+    monkeypatch.setenv("DATABRICKS_AUTH_TYPE", "pat")  # The other kinds ask other hosts.
+    other_hosts, look_up = [], socket.getaddrinfo
+
+    def look_up_loopback(host, *arguments, **options):
+        if host != "127.0.0.1":
+            other_hosts.append(host)
+            raise OSError(f"{host} is not on loopback")
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up_loopback)
+    yield
+    assert other_hosts == []
+
+
 @pytest.fixture(params=["true", "false"], ids=["SDK", "no SDK"])
-def databricks(proxy, monkeypatch, request):
+def databricks(proxy, only_loopback, monkeypatch, request):
     """MLflow's own Databricks client, pointed at the proxy. No real workspace was tried."""
     monkeypatch.setenv("DATABRICKS_HOST", proxy.url)
     monkeypatch.setenv("DATABRICKS_TOKEN", "test")
     monkeypatch.setenv("MLFLOW_ENABLE_DB_SDK", request.param)
     return proxy
+
+
+def self_signed_certificate():
+    """Write a key and its certificate for 127.0.0.1 to one file, and return the file's path."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=test")
+    now, day = datetime.now(timezone.utc), timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    address = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+    builder = builder.add_extension(x509.SubjectAlternativeName([address]), critical=False)
+    path = Path("server.pem").absolute()
+    path.write_bytes(
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        + builder.sign(key, SHA256()).public_bytes(Encoding.PEM)
+    )
+    return str(path)
+
+
+def test_databricks_is_reached_without_the_function_that_mlflow_2_19_lacks(
+    databricks, client, monkeypatch, warned
+):
+    monkeypatch.delattr("mlflow.utils.rest_utils.get_workspace_client", raising=False)
+    run_id = client.create_run("0").info.run_id
+    with lrlog.Recorder(lrlog.MLflowSink(run_id, tracking_uri="databricks")) as log:
+        train(log, range(20))
+    assert (mlflow_pairs(client, run_id, SHARED_KEY), warned()) == (curve(20), [])
+    headers, _ = databricks.forwarded[-1]
+    assert headers["Authorization"] == "Bearer test"
+
+
+def test_a_databricks_host_needs_no_scheme(databricks, server, client, monkeypatch, warned):
+    certificate, tls = self_signed_certificate(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", certificate)
+    run_id = client.create_run("0").info.run_id
+    with Proxy(server.port, tls) as secure:
+        monkeypatch.setenv("DATABRICKS_HOST", secure.url.removeprefix("https://"))
+        with lrlog.Recorder(lrlog.MLflowSink(run_id, tracking_uri="databricks")) as log:
+            train(log, range(20))
+        secure.shutdown()
+    assert (mlflow_pairs(client, run_id, SHARED_KEY), warned()) == (curve(20), [])
+
+
+def test_an_outage_of_databricks_at_the_start_is_reported_while_it_lasts(
+    databricks, client, monkeypatch, warned
+):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+    run_id = client.create_run("0").info.run_id
+    databricks.fault = "down"
+    with lrlog.Recorder(lrlog.MLflowSink(run_id, tracking_uri="databricks")) as log:
+        train(log, range(20))
+        wait_until(warned)
+        databricks.fault = None
+        assert log.flush()
+    assert (mlflow_pairs(client, run_id, SHARED_KEY), len(warned())) == (curve(20), 1)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +349,7 @@ def test_databricks_is_retried_only_where_that_can_help(status, text, recovers, 
 def test_databricks_needs_an_experiment_and_keeps_half_its_quota(
     databricks, client, monkeypatch, warned
 ):
-    monkeypatch.setattr(sys.modules[lrlog.MLflowSink.__module__], "_DATABRICKS_SHARE", 3)
+    monkeypatch.setattr(services, "DATABRICKS", replace(services.DATABRICKS, metric_steps=8))
     monkeypatch.setattr(mlflow.tracking.fluent, "_active_experiment_id", None)
     monkeypatch.delenv("MLFLOW_EXPERIMENT_ID", raising=False)
     for run_id, advice in (

@@ -5,6 +5,7 @@ the sink started, one that it followed, and one in which the script logged `lear
 """
 
 import json
+import pickle
 from pathlib import Path
 
 import mlflow
@@ -89,3 +90,13 @@ def test_sync_completes_a_stored_run(version, kind, mlflow_store, command):
     assert "delivered 0 of 16" in command("sync", "run.jsonl", "--to", target)
     points = lrlog.read(target)
     assert pairs(points) == pairs(points, HEAD) == CURVE
+
+
+def test_a_sink_that_is_pickled_in_mid_run_goes_on_in_its_run(mlflow_store):
+    with lrlog.Recorder(sink := lrlog.MLflowSink()) as log:
+        log.record(*CURVE[0])
+        log.flush()
+        pickled = pickle.dumps(sink)
+    record(pickle.loads(pickled), CURVE[1:])
+    assert mlflow_pairs(mlflow_store, sink.run_id) == CURVE
+    assert mlflow_store.get_run(sink.run_id).info.status == "FINISHED"
