@@ -1,8 +1,8 @@
 """Writes and reads TensorBoard's event files, without importing TensorFlow.
 
-A sink (`sink`, `writer_sink`) gives its points to a `stream`, which names them (`keys`), encodes
-them (`events`) and passes them to an output. The output is either lrlog's own event file
-(`file_output`) or the script's writer (`writer_output`). `reading` gets the points back.
+A `sink` gives its points to a `stream`, which names them (`keys`), encodes them (`events`) and
+passes them to an output. The output is either lrlog's own event file (`file_output`) or the
+script's writer (`writer_output`). `reading` gets the points back.
 
 TensorBoard has two readers, and much of this package exists to suit both. Each takes the files
 of a folder in the order of their names, and stops reading a file at a torn record.

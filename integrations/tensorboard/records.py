@@ -31,7 +31,10 @@ def unframe(file: IO[bytes], file_size: int) -> Iterator[bytes]:
         ValueError: If a record claims a length that no event can have.
     """
     unread = file_size
-    while (length := read_length(file)) is not None:
+    while True:
+        length = read_length(file)
+        if length is None:
+            return
         if length > _MAX_RECORD_BYTES:
             raise ValueError(
                 f"A record claims {length / 1e9:,.1f} GB, but an event can have at most 2 GB."

@@ -4,7 +4,9 @@ A writer is the `SummaryWriter` of torch or tensorboardX, or a `tf.summary` writ
 writer, or a trainer's logger or callback that has one.
 """
 
+import os
 import sys
+import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,6 +14,7 @@ from lrlog.common.packages import loaded
 from lrlog.integrations import FABRIC_LOGGERS, KERAS_CALLBACKS, TRAINER_CALLBACKS
 from lrlog.integrations.tensorboard import _compat
 from lrlog.integrations.tensorboard.events import TENSORBOARDX_EVENTS, event_class
+from lrlog.integrations.tensorboard.folders import SUFFIX
 
 if TYPE_CHECKING:
     from tensorboard.compat.proto.event_pb2 import Event
@@ -83,6 +86,17 @@ def file_writer_of(writer: object) -> FileWriter | None:
 def is_from_tensorboardx(writer: object) -> bool:
     """Tell whether a writer is tensorboardX's."""
     return isinstance(writer, loaded("tensorboardX", "SummaryWriter"))
+
+
+def may_be_open_here(file_names: Iterable[str]) -> bool:
+    """Tell whether a writer of this process may have one of these event files open.
+
+    A writer has a thread while it is open, and the name of its file has the id of the process.
+    """
+    thread_modules = (type(thread).__module__ for thread in threading.enumerate())
+    if not any(module.endswith("event_file_writer") for module in thread_modules):
+        return False
+    return any(f".{os.getpid()}." in name and not name.endswith(SUFFIX) for name in file_names)
 
 
 def events_for(writer: object, records: Iterable[bytes]) -> "list[Event]":

@@ -129,3 +129,19 @@ def test_a_run_with_the_subfolder_of_earlier_versions_still_opens():
         writer.add_scalar("train/learning_rate", 7, 1)
         log.record(0, 0.5)
     assert pairs(lrlog.read("tb")) == [(0, 0.5)]
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_another_model_gets_a_subfolder_of_a_followed_folder_but_not_of_a_given_writers(is_given):
+    with torch.utils.tensorboard.SummaryWriter("tb/train") as writer:
+        ours = for_keras.LearningRateLoggingCallback(writer if is_given else None)
+        for rate in (0.5, 0.25):
+            model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+            model.compile(keras.optimizers.SGD(rate), "mse")
+            boards = [] if is_given else [keras.callbacks.TensorBoard("tb", write_graph=False)]
+            model.fit(np.zeros((1, 1)), np.zeros((1, 1)), verbose=0, callbacks=[ours, *boards])
+    folders = {path.parent.name: path.parent for path in Path("tb").rglob("*tfevents*")}
+    found = {name: tensorboard_pairs(folder, KEY) for name, folder in folders.items()}
+    assert found == (
+        {"train": [(0, 0.25)]} if is_given else {"train": [(0, 0.5)], "run-2": [(0, 0.25)]}
+    )
