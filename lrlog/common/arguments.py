@@ -1,4 +1,4 @@
-"""Checks of the arguments that users pass in."""
+"""Checks the arguments that users pass in. `field` is always the name that the user wrote."""
 
 import math
 import numbers
@@ -13,52 +13,66 @@ from lrlog.common.packages import loaded
 
 
 class FieldError(ReachesUser, ValueError):
-    """A bad argument. It carries its name, so that a file's reader can point to its line."""
+    """A bad argument.
+
+    Attributes:
+        field: The argument's name, so that a file's reader can point to its line.
+    """
 
     def __init__(self, field: str, expected: str, value: object) -> None:
         super().__init__(field, expected, reprlib.repr(value))
         self.field = field
 
     def __str__(self) -> str:
-        return "{} must be {}, got {}".format(*self.args)
+        field, expected, value = self.args
+        return f"{field} must be {expected}, got {value}."
 
 
 def is_whole(value: object) -> bool:
+    """Return whether the value is an integer, and no bool."""
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
 def is_number(value: object) -> bool:
+    """Return whether the value is a real number, and no bool."""
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
+def _is_finite(value: Any) -> bool:
+    return is_number(value) and math.isfinite(value)
+
+
 def whole(field: str, value: Any, minimum: int = 0) -> int:
-    """`value` as an int. Floats such as `1e4` pass when they are whole."""
-    if not (is_number(value) and math.isfinite(value) and value == int(value) >= minimum):
+    """Return the value as an int. A float such as `1e4` passes if it is whole."""
+    if not _is_finite(value) or value != int(value) or value < minimum:
         raise FieldError(field, f"a whole number of {minimum} or more", value)
     return int(value)
 
 
 def number(field: str, value: Any, minimum: float = 0) -> float:
-    if not (is_number(value) and math.isfinite(value) and value >= minimum):
+    """Return the value as a finite float of `minimum` or more."""
+    if not _is_finite(value) or value < minimum:
         bound = f" of {minimum:g} or more" if math.isfinite(minimum) else ""
         raise FieldError(field, f"a finite number{bound}", value)
     return float(value)
 
 
 def positive(field: str, value: Any) -> float:
-    if not (is_number(value) and math.isfinite(value) and value > 0):
+    """Return the value as a finite float above 0."""
+    if not _is_finite(value) or value <= 0:
         raise FieldError(field, "a finite number above 0", value)
     return float(value)
 
 
-def flag(field: str, value: Any) -> bool:
+def flag(field: str, value: object) -> bool:
+    """Return the value if it is a bool."""
     if not isinstance(value, bool):
         raise FieldError(field, "True or False", value)
     return value
 
 
 def numeric(value: Any) -> Any:
-    """The number that `value` spells, if it is such text: YAML 1.1 takes `1e-3` for text."""
+    """Return the number that a text spells, or else the value. YAML 1.1 reads `1e-3` as text."""
     try:
         return float(value) if isinstance(value, str) else value
     except ValueError:
@@ -66,34 +80,39 @@ def numeric(value: Any) -> Any:
 
 
 def spelt(name: Any, known: Collection[str]) -> Any:
-    """The known name that `name` is, but for its letter case and the space around it."""
+    """Return the known name that differs from `name` only in case or spaces around, or `name`."""
     if not isinstance(name, str) or name in known:
         return name
     return next((other for other in known if other.lower() == name.strip().lower()), name)
 
 
 def one_of(field: str, value: Any, known: Collection[str]) -> str:
-    if not isinstance(name := spelt(value, known), str) or name not in known:
-        raise FieldError(field, " or ".join(", ".join(known).rsplit(", ", 1)), value)
+    """Return the known name that the value spells."""
+    name = spelt(value, known)
+    if not isinstance(name, str) or name not in known:
+        *others, last = known
+        raise FieldError(field, f"{', '.join(others)} or {last}" if others else last, value)
     return name
 
 
-def refuse_tracing(*values: Any) -> None:
-    """A traced function's Python runs once, and sees no numbers."""
-    tensorflow, tracers = sys.modules.get("tensorflow"), loaded("jax.core", "Tracer")
-    is_tracing = hasattr(tensorflow, "inside_function") and tensorflow.inside_function()  # type: ignore[union-attr]
-    if is_tracing or any(isinstance(value, tracers) for value in values):
+def refuse_tracing(*values: object) -> None:
+    """Raise within a traced function, whose Python code runs once and sees no numbers."""
+    inside_function = getattr(sys.modules.get("tensorflow"), "inside_function", None)
+    is_in_tensorflow = inside_function is not None and inside_function()
+    is_in_jax = any(isinstance(value, loaded("jax.core", "Tracer")) for value in values)
+    if is_in_tensorflow or is_in_jax:
         raise TypeError(
-            "record() cannot run inside tf.function or jax.jit; return the step and the rate from "
-            "that function, and record them outside it"
+            "record() cannot run inside tf.function or jax.jit. Return the step and the rate from "
+            "that function, and record them outside it."
         )
 
 
 def as_step(step: Any) -> int:
-    """An update's number, from an int or any framework's integer scalar."""
+    """Return an update's number, from an int or any framework's integer scalar."""
     try:
-        number = step if hasattr(step, "__index__") else step.numpy()  # a Keras variable has none
-        if not isinstance(number, bool) and 0 <= (index := operator.index(number)) < sys.maxsize:
+        scalar = step if hasattr(step, "__index__") else step.numpy()  # Keras's variables need it.
+        index = operator.index(scalar)
+        if 0 <= index < sys.maxsize and not isinstance(scalar, bool):
             return index
     except (TypeError, AttributeError):
         pass
@@ -101,7 +120,7 @@ def as_step(step: Any) -> int:
 
 
 def as_rate(rate: Any) -> float:
-    """A float, from a number or any framework's scalar."""
+    """Return a float, from a number or any framework's scalar."""
     if type(rate) is float:
         return rate
     try:
@@ -110,6 +129,6 @@ def as_rate(rate: Any) -> float:
     except (TypeError, ValueError, RuntimeError):
         pass
     raise TypeError(
-        f"a learning rate must be one number, got {reprlib.repr(rate)}; "
-        "pass a float or a scalar tensor, and for a schedule its value: schedule(step)"
+        f"A learning rate must be one number, but it is {reprlib.repr(rate)}. Pass a float or a "
+        "scalar tensor. For a schedule, pass its value: schedule(step)."
     )

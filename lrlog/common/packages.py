@@ -1,4 +1,4 @@
-"""Other packages: asking about them without importing them, and naming the extra for one."""
+"""Asks about other packages without importing them, and names the extra that installs one."""
 
 import importlib
 import sys
@@ -8,9 +8,14 @@ from typing import Any
 
 
 def loaded(modules: str, name: str) -> tuple[Any, ...]:
-    """For `isinstance`: the class `name` from each of these modules that is imported already.
+    """Return the class `name` from each of these modules that is imported already.
 
-    A program that has not imported a module holds no instance of its classes.
+    Use it with `isinstance`. A program that has not imported a module holds no instance of its
+    classes, so there is no need to pay for the import.
+
+    Args:
+        modules: The names of the modules, separated by spaces.
+        name: The name of the class.
     """
     found = (getattr(sys.modules.get(module), name, None) for module in modules.split())
     return tuple(cls for cls in found if isinstance(cls, type))
@@ -23,13 +28,13 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"this part of lrlog needs the package {error.name!r}; install lrlog with its "
-            f'[{extra}] extra, for example: pip install ".[{extra}]" in its checkout',
+            f"This part of lrlog needs the package {error.name!r}. Install lrlog with its "
+            f'[{extra}] extra, for example with pip install ".[{extra}]" in its checkout.',
             name=error.name,
         ) from error
 
 
 def require(module: str, extra: str | None = None) -> Any:
-    """Import `module`, which comes with `extra`: by default, the extra of the same name."""
+    """Import a module that comes with `extra`, which by default has the module's name."""
     with needs_extra(extra or module):
         return importlib.import_module(module)

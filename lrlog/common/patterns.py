@@ -6,9 +6,21 @@ from collections.abc import Iterable
 from lrlog.common.arguments import FieldError
 from lrlog.common.messages import log
 
+_EXAMPLE_NAMES = 3
+
 
 class Patterns:
-    """Searched for anywhere in a name. A bad one fails here, not at the first update."""
+    """Regular expressions that are searched for anywhere in a name.
+
+    A bad one raises here, and not at the first update.
+
+    Args:
+        field: The name of the user's argument, for messages.
+        patterns: One expression, several or none.
+
+    Attributes:
+        texts: The expressions.
+    """
 
     def __init__(self, field: str, patterns: str | Iterable[str] | None) -> None:
         self._field = field
@@ -22,12 +34,16 @@ class Patterns:
                 raise FieldError(field, f"valid regular expressions ({error})", text) from None
 
     def match(self, name: str) -> bool:
+        """Return whether any of the expressions is found in the name."""
         return any(re.search(text, name) for text in self.texts)
 
     def warn_of_unused(self, names: list[str]) -> None:
+        """Warn of each expression that matches none of these names."""
         for text in self.texts:
             if not any(re.search(text, name) for name in names):
                 log.warning(
-                    "the pattern %r in %s matches no parameter; their names are like %s",
-                    *(text, self._field, ", ".join(names[:3])),
+                    "The pattern %r in %s matches no parameter. Their names are like %s.",
+                    text,
+                    self._field,
+                    ", ".join(names[:_EXAMPLE_NAMES]),
                 )
