@@ -81,13 +81,13 @@ def attach(
     options = Options.among(locals())
     adapters: Sequence[Adapter]
     if isinstance(optimizer, loaded("lrlog.optimizers", "Optimizer")):
-        from lrlog.optimizers.adapter import NumpyAdapter
+        from lrlog.optimizers.probe import adapter_for
 
-        adapters = [NumpyAdapter(optimizer, options)]
+        adapters = [adapter_for(optimizer, options)]
     elif "torch" in sys.modules and not isinstance(
         optimizer, loaded("optax", "GradientTransformation")
     ):
-        from lrlog.integrations.torch.setup import adapters_to_attach
+        from lrlog.integrations.torch_adapters import adapters_to_attach
 
         adapters = adapters_to_attach(optimizer, options)
     else:

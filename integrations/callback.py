@@ -1,15 +1,15 @@
 """What the callbacks for Keras, Lightning and the Hugging Face Trainer share."""
 
 import copy
-import inspect
+import functools
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lrlog.analysis.findings import Finding
+from lrlog.common.guard import ErrorsReachUser, Guard
 from lrlog.common.messages import CannotFollow, log, suggesting
-from lrlog.delivery.outputs import as_journal
 from lrlog.options import Checks, Journal, Options, RateReader
 from lrlog.recipes.sources import ScheduleLike
 from lrlog.recording.adapter import Adapter
@@ -17,24 +17,44 @@ from lrlog.recording.recorder import Recorder
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.schedules.lengths import Length
 from lrlog.sinks.base import TrainerRuns
+from lrlog.sinks.journal import JournalSink, as_journal
 from lrlog.sinks.trackers import Sinks, as_sinks
 
-NO_UPDATE = (
-    "the optimizer made no update in %s steps. If something else moves the weights, give that to "
-    "lrlog.attach, or its rate to an lrlog.Recorder"
+# How many of a trainer's steps may pass without an update before lrlog says so. A loss scale
+# starts at 2**16 and halves at each skipped update, so it may rightly skip a few dozen.
+_PATIENCE = 5
+_PATIENCE_WITH_LOSS_SCALE = 50
+
+_NO_UPDATE = (
+    "the optimizer made no update in the {which} {steps} steps. If something else moves the "
+    "weights, give that to lrlog.attach, or its rate to an lrlog.Recorder"
 )
 
-# By the id of a model: its latest fit while that is open, and then the step at which it ended.
-_fits: dict[int, "weakref.ref[Recorder] | int"] = {}
+# For the id of each model that has been logged: its open recorder, or the step at which that ended.
+_latest_fits: dict[int, weakref.ref[Recorder] | int] = {}
+
+
+class FitAdapters(NamedTuple):
+    """The adapters for one fit, and its length in updates if that is known."""
+
+    adapters: Sequence[Adapter]
+    total_steps: int | None
 
 
 class LoggingCallback:
-    """Holds the options, and a recorder for each `fit`."""
+    """Holds a logger's options, and starts a recorder for each `fit`.
 
-    _TRANSIENT: tuple[str, ...] = ("_recorder", "_trainer", "_journal", "_model_id")
+    Attributes:
+        recorder_class: The class of those recorders.
+    """
+
+    recorder_class: type[Recorder] = Recorder
+
+    # A copy or a pickle leaves these attributes out, and so has the defaults below.
+    _TRANSIENT: tuple[str, ...] = ("_recorder", "_runs", "_guard", "_journal", "_model_id")
     _recorder: Recorder | None = None
-    _trainer: TrainerRuns | None = None
-    _journal: Any = None
+    _journal: JournalSink | None = None
+    _model_id: int | None = None
 
     @suggesting
     def __init__(
@@ -67,7 +87,7 @@ class LoggingCallback:
         """
         self._options = Options.among(locals())
         self._sinks = as_sinks(sinks)
-        as_journal(journal)  # a bad one raises here, not when training begins
+        as_journal(journal)  # A bad path should raise now, and not when training begins.
         super().__init__()
 
     @property
@@ -87,73 +107,105 @@ class LoggingCallback:
 
     @property
     def findings(self) -> list[Finding]:
-        """What the checks have found in the latest fit; all of it, after `flush`."""
+        """What the checks have found in the latest fit. After `flush`, that is up to date."""
         return self._recorder.findings if self._recorder else []
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Wait up to `timeout` seconds (default 30) for the sinks. True if they have it all."""
+        """Wait up to `timeout` seconds, by default 30, and return whether the sinks have it all."""
         return self._recorder.flush(timeout) if self._recorder else True
 
     def close(self, timeout: float | None = None) -> bool:
         """Deliver what is left and close the sinks, as the end of training does."""
         if not self._recorder:
             return True
-        if _fits.get(self._model_id) == weakref.ref(self._recorder):
-            _fits[self._model_id] = self._recorder.step
+        is_models_latest_fit = _latest_fits.get(self._model_id or 0) == weakref.ref(self._recorder)
+        if self._model_id and is_models_latest_fit:
+            _latest_fits[self._model_id] = self._recorder.step
         return self._recorder.close(timeout)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the options only. A copy starts its own recorder when it is used."""
+        return {name: value for name, value in vars(self).items() if name not in self._TRANSIENT}
+
+    @functools.cached_property
+    def _runs(self) -> TrainerRuns:
+        """What is known of the trainer's trackers, which is kept from fit to fit."""
+        return TrainerRuns()
+
+    @functools.cached_property
+    def _guard(self) -> Guard:
+        """The guard for each hook."""
+        return self.recorder_class.new_guard(self._runs.warnings)
+
+    @property
+    def _rate_guard(self) -> Guard:
+        """The guard for the hooks without which `schedule=` would not be applied."""
+        return self._guard if self._options.schedule is None else ErrorsReachUser()
 
     def _begin_fit(
         self,
-        model: Any,
-        make_adapters: Callable[[Options], tuple[Sequence[Adapter], int | None]],
+        model: object,
+        make_adapters: Callable[[Options], FitAdapters],
         reporters: Sequence[Any],
-        logs_rate: bool = False,
         writes: bool = True,
-        logged_names: Callable[[], Collection[str]] = tuple,
     ) -> Recorder | None:
-        """None where the optimizer cannot be followed, and only logging was asked for.
+        """Start the recorder for a fit.
 
-        `make_adapters` gives the run's length too.
+        Args:
+            model: The model, whose steps go on from one fit to the next.
+            make_adapters: It builds the adapters from this fit's copy of the options.
+            reporters: The trainer's loggers or callbacks.
+            writes: False if the trainer says that this is not its first rank.
+
+        Returns:
+            The recorder, or None if the optimizer cannot be followed and only logging was asked.
         """
         self.close()
         self._recorder = None
-        self._journal = self._journal or as_journal(self._options.journal)  # one for all its fits
+        # All the fits share one journal.
+        self._journal = self._journal or as_journal(self._options.journal)
         options = copy.copy(self._options)
         options.journal = self._journal or False
         try:
             adapters, total_steps = make_adapters(options)
-        except Exception as error:
-            may_go_on = isinstance(error, CannotFollow) and options.schedule is None
-            if not (may_go_on or options.only_watches):
+        except CannotFollow as error:
+            if options.schedule is not None:
                 raise
-            log.warning("the learning rate is not logged, and training goes on: %s", error)
+            log.warning("The learning rate is not logged, and training goes on. %s", error)
             return None
-        self._trainer = trainer = self._trainer or TrainerRuns()
-        trainer.reporters, trainer.logs_rate, trainer.writes = reporters, logs_rate, writes
-        trainer.logged_names = logged_names
-        self._recorder = Recorder.for_adapters(adapters, self._sinks, options, trainer, total_steps)
-        self._recorder.set_status("failed")  # until the fit says that it has ended
-        if id(model) not in _fits:
-            weakref.finalize(model, _fits.pop, id(model))
-        _fits[id(model)], self._model_id = weakref.ref(self._recorder), id(model)
+
+        self._runs.reporters = reporters
+        self._runs.writes = writes
+        self._recorder = self.recorder_class.for_adapters(
+            adapters, self._sinks, options, self._runs, total_steps
+        )
+        self._recorder.set_status("failed")  # This holds until the fit says that it has ended.
+        self._model_id = id(model)
+        if id(model) not in _latest_fits:
+            weakref.finalize(model, _latest_fits.pop, id(model))
+        _latest_fits[id(model)] = weakref.ref(self._recorder)
         return self._recorder
 
-    def _is_silent(self, steps: int, scales_loss: bool) -> bool:
-        """Warn if the trainer's first `steps` made no update. Returns whether to ask again."""
-        if not self._recorder or self._recorder.has_updates or self._recorder.is_excused:
-            return False
-        if steps < patience(scales_loss):
-            return True
-        if not self._recorder.last:
-            self._recorder.leave_out(self._options.tag, NO_UPDATE % f"the first {steps}")
-        return False
+    def _warn_if_no_update_yet(self, steps: int, scales_loss: bool) -> None:
+        """Warn if the trainer's first `steps` have made no update that lrlog could see."""
+        recorder = self._recorder
+        if not recorder or recorder.has_updates or recorder.is_excused or self._guard.has_warned:
+            return
+        if steps >= patience(scales_loss) and not recorder.last:
+            recorder.leave_out(self._options.tag, _NO_UPDATE.format(which="first", steps=steps))
+
+    def _warn_if_updates_stopped(self, idle_steps: int, scales_loss: bool) -> None:
+        """Warn if the trainer has made `idle_steps` since the last update that lrlog saw."""
+        recorder = self._recorder
+        if recorder and idle_steps == patience(scales_loss) and not self._guard.has_warned:
+            recorder.leave_out(self._options.tag, _NO_UPDATE.format(which="last", steps=idle_steps))
 
     def _begin_epoch(self, epoch: int) -> None:
         if self._recorder:
             self._recorder.begin_epoch(epoch)
 
     def _end_epoch(self, may_close_writers: bool = True) -> None:
-        """A trainer's callbacks may save a checkpoint next, or close the writer that lrlog uses."""
+        """End an epoch. The trainer may next log it, save a checkpoint, or close its writer."""
         if self._recorder:
             self._recorder.end_epoch()
             self._recorder.hand_over()
@@ -165,41 +217,16 @@ class LoggingCallback:
             self._recorder.set_status("finished")
         self.close()
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy has the options, and starts its own recorder when it is used."""
-        return {name: value for name, value in vars(self).items() if name not in self._TRANSIENT}
-
 
 def patience(scales_loss: bool) -> int:
-    """How many of a trainer's steps may pass without an update. A loss scale skips some."""
-    return 50 if scales_loss else 5
+    """Return how many of a trainer's steps may pass without an update."""
+    return _PATIENCE_WITH_LOSS_SCALE if scales_loss else _PATIENCE
 
 
-def stops_early(callbacks: Sequence[Any]) -> bool:
-    """Each trainer has such a callback, and by this name."""
-    return any("EarlyStop" in cls.__name__ for it in callbacks for cls in type(it).__mro__)
-
-
-def steps_so_far(model: Any) -> int | None:
-    """The run's step at which the model's latest fit ended, if this process has logged one."""
-    fit = _fits.get(id(model))
-    if isinstance(fit, weakref.ref):
-        return recorder.step if (recorder := fit()) else None
-    return fit
-
-
-def all_callbacks(callback: object) -> list[Any]:
-    """The list that the trainer is calling `callback` from, or else an empty one.
-
-    Keras and the Hugging Face Trainer hand a callback nothing that leads to that list, so it is
-    taken from the caller's frame. It serves to find trackers; no logged value depends on it.
-    """
-    frame = inspect.currentframe()
-    for _ in range(8):
-        if (frame := frame and frame.f_back) is None:
-            break
-        if "self" in frame.f_code.co_varnames[:1]:
-            callbacks = getattr(frame.f_locals.get("self"), "callbacks", None)
-            if isinstance(callbacks, list) and any(other is callback for other in callbacks):
-                return list(callbacks)
-    return []
+def steps_so_far(model: object) -> int | None:
+    """Return the run's step at which the model's latest fit ended, if this process logged one."""
+    fit = _latest_fits.get(id(model))
+    if not isinstance(fit, weakref.ref):
+        return fit
+    recorder = fit()
+    return recorder.step if recorder else None

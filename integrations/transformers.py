@@ -1,141 +1,168 @@
 """The callback for the Hugging Face Trainer."""
 
+import functools
 import math
-from functools import partial
+from collections.abc import Sized
+from dataclasses import dataclass, field
 from typing import Any
 
 from lrlog.common.packages import needs_extra
-from lrlog.integrations.callback import (
-    NO_UPDATE,
-    LoggingCallback,
-    all_callbacks,
-    patience,
-    steps_so_far,
-    stops_early,
-)
+from lrlog.integrations._compat import all_callbacks
+from lrlog.integrations.callback import FitAdapters, LoggingCallback, steps_so_far
 from lrlog.options import Options
 from lrlog.planning.length import RunLength
 
 with needs_extra("transformers"):
-    from transformers import TrainerCallback
+    from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-    from lrlog.integrations.torch.adapter import TorchAdapter
-    from lrlog.integrations.torch.schedulers import Stepped, length_of, warmup_of
-    from lrlog.integrations.torch.setup import adapters_for, look_ahead
+    from lrlog.integrations import torch_adapters
+    from lrlog.integrations.diagnosis.trainer import facts_of_trainer
+    from lrlog.integrations.torch import _compat
+    from lrlog.integrations.torch_adapters import TorchAdapter
 
 __all__ = ["LearningRateLoggingCallback"]
 
-_DEEPSPEED_SHAPES = {
-    "WarmupLR": "constant_with_warmup",
-    "WarmupDecayLR": "linear",
-    "WarmupCosineLR": "cosine",
-}
-_DEEPSPEED_PEAK = 0.001
+_EPOCH_ROUNDING = 1e-9  # The Trainer's epoch is a float, which may fall just short of a whole one.
+
+
+@dataclass
+class _Training:
+    """One call of `Trainer.train`. Its steps are the Trainer's `global_step`."""
+
+    first_step: int = 0
+    adapters: list[TorchAdapter] = field(default_factory=list)
+    updates_seen: int = 0
+    step_of_last_update: int = 0
+
+    def idle_steps(self, global_step: int) -> int:
+        """Return how many steps have passed since the optimizer last made an update."""
+        updates = sum(adapter.count for adapter in self.adapters)
+        if updates != self.updates_seen:
+            self.updates_seen = updates
+            self.step_of_last_update = global_step
+        return global_step - self.step_of_last_update
 
 
 class LearningRateLoggingCallback(LoggingCallback, TrainerCallback):
     """Logs the rate of each update of the Trainer's optimizer."""
 
-    _TRANSIENT = (*LoggingCallback._TRANSIENT, "_adapters")
+    _TRANSIENT = (*LoggingCallback._TRANSIENT, "_training")
+    _training = _Training()
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        model, epoch = objects["model"], _epoch_length(objects["train_dataloader"], args)
-        self._adapters: list[TorchAdapter] = []
-        self._first_step = self._updated_at = state.global_step
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
+    ) -> None:
+        """Attach to the optimizer, into which any checkpoint has been loaded by now."""
+        with self._rate_guard:
+            self._training = _Training(state.global_step, step_of_last_update=state.global_step)
+            callbacks = all_callbacks(self)
+            make_adapters = functools.partial(self._make_adapters, args, state, objects, callbacks)
+            self._begin_fit(objects["model"], make_adapters, callbacks, state.is_world_process_zero)
+            self._training.idle_steps(state.global_step)
 
-        def make_adapters(options: Options) -> tuple[list[TorchAdapter], int | None]:
-            self._adapters = adapters = adapters_for(objects["optimizer"], options)
-            for adapter in adapters:
-                adapter.fall_back_on(state.global_step, steps_so_far(model) or 0)
-            estimates = [partial(_run_length, state, epoch, it.offset) for it in adapters]
-            given = (
-                [Stepped(scheduler, metric=args.metric_for_best_model or "")] if scheduler else []
-            )
-            total = look_ahead(adapters, options, estimates, given)
-            for watch in (adapter.watch for adapter in adapters):
-                watch.note(
-                    may_stop_early=stops_early(reporters), replaced=_replaced(args, scheduler)
-                )
-                if state.global_step and any(map(_has_begun_anew, watch.given)):
-                    watch.note(resumed_at=state.global_step)
-            return adapters, total
+    def on_epoch_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
+    ) -> None:
+        """Note the epoch's number."""
+        with self._guard:
+            self._begin_epoch(int((state.epoch or 0) + _EPOCH_ROUNDING))
 
-        scheduler, reporters = objects["lr_scheduler"], all_callbacks(self)
-        self._begin_fit(model, make_adapters, reporters, True, state.is_world_process_zero)
-        self._updates = sum(adapter.count for adapter in self._adapters)
+    def on_optimizer_step(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
+    ) -> None:
+        """Have the Trainer's own chart show the rate that `schedule=` applied."""
+        with self._guard:
+            self._show_driven_rates(objects["lr_scheduler"])
 
-    def on_epoch_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        self._begin_epoch(int((state.epoch or 0) + 1e-9))
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
+    ) -> None:
+        """Overrule the Trainer's scheduler, which has just been stepped, and prepare its log."""
+        training = self._training
+        with self._rate_guard:
+            for adapter in training.adapters:
+                adapter.take_back_rates()
+        with self._guard:
+            self._show_driven_rates(objects["lr_scheduler"])
+            if self._recorder and control.should_log:
+                self._recorder.hand_over()
+            self._warn_if_no_update_yet(state.global_step - training.first_step, args.fp16)
+            # The Trainer tells no callback that its optimizer has been replaced.
+            idle_steps = training.idle_steps(state.global_step)
+            if self._recorder and self._recorder.has_updates:
+                self._warn_if_updates_stopped(idle_steps, args.fp16)
 
-    def on_optimizer_step(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        self._show_driven_rates(objects["lr_scheduler"])
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
+    ) -> None:
+        """Put the rates into the Trainer's own log, if `progress=True` asks for that."""
+        with self._guard:
+            logs = objects["logs"]
+            if self._options.progress and "learning_rate" in logs:
+                for row in (logs, *state.log_history[-1:]):
+                    row.update(self.last)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        for adapter in self._adapters:  # the Trainer has just stepped its own scheduler
-            adapter.take_back_rate()
-        self._show_driven_rates(objects["lr_scheduler"])
-        if self._recorder and control.should_log:
-            self._recorder.hand_over()
-        if not self._is_silent(state.global_step - self._first_step, args.fp16):
-            self._notice_idleness(state.global_step, args.fp16)
+    def on_epoch_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
+    ) -> None:
+        """Record the epoch's last update."""
+        with self._guard:
+            self._end_epoch()
 
-    def on_log(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        if self._options.progress and "learning_rate" in (logs := objects["logs"]):
-            for row in (logs, *state.log_history[-1:]):
-                row.update(self.last)
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
+    ) -> None:
+        """Deliver what is left, and close the sinks."""
+        with self._guard:
+            self._end_fit()
 
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        self._end_epoch()
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        self._end_fit()
+    def _make_adapters(
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        objects: dict[str, Any],
+        callbacks: list[TrainerCallback],
+        options: Options,
+    ) -> FitAdapters:
+        adapters = torch_adapters.adapters_for(objects["optimizer"], options)
+        epoch_length = _epoch_length(objects["train_dataloader"], args)
+        earlier_steps = steps_so_far(objects["model"]) or 0
+        estimates = []
+        for adapter in adapters:
+            torch_adapters.place_in_fit(adapter, state.global_step, earlier_steps)
+            estimates.append(functools.partial(_run_length, state, epoch_length, adapter.offset))
+        facts = torch_adapters.NO_FACTS
+        with self._guard:
+            facts = facts_of_trainer(args, state, objects["lr_scheduler"], callbacks)
+        total_steps = torch_adapters.prepare(adapters, options, estimates, facts)
+        self._training.adapters = adapters
+        return FitAdapters(adapters, total_steps)
 
     def _show_driven_rates(self, scheduler: Any) -> None:
-        """The Trainer's own chart has its scheduler's `get_last_lr()`, which has no setter."""
-        if rates := [rate for adapter in self._adapters for rate in adapter.driven_rates]:
-            getattr(scheduler, "scheduler", scheduler)._last_lr = rates  # as accelerate wraps it
-
-    def _notice_idleness(self, step: int, scales_loss: bool) -> None:
-        """The Trainer tells no callback that its optimizer has been replaced."""
-        if (updates := sum(adapter.count for adapter in self._adapters)) != self._updates:
-            self._updates, self._updated_at = updates, step
-        elif self._recorder and (idle := step - self._updated_at) == patience(scales_loss):
-            self._recorder.leave_out(self._options.tag, NO_UPDATE % f"the last {idle}")
+        """Set the scheduler's `get_last_lr()`, from which the Trainer's own chart is drawn."""
+        rates = [rate for adapter in self._training.adapters for rate in adapter.driven_rates]
+        if rates:
+            unwrapped = getattr(scheduler, "scheduler", scheduler)  # Accelerate wraps it.
+            _compat.set_last_rates(unwrapped, rates)
 
 
-def _run_length(state: Any, epoch: int | None, offset: int, step: int) -> RunLength:
-    """`global_step` counts skipped updates too, and begins again with each `train()`."""
-    shift = state.global_step - step
-    carried = max(-shift - offset, 0)
-    return RunLength(epoch, state.max_steps - shift, shift, -offset, carried=carried)
+def _run_length(state: TrainerState, epoch_length: int | None, offset: int, step: int) -> RunLength:
+    """Estimate the run's length before the update `step`.
 
-
-def _has_begun_anew(one: Stepped) -> bool:
-    has_curve = length_of(one.scheduler) or warmup_of(one.scheduler)
-    return bool(has_curve) and not one.count
-
-
-def _replaced(args: Any, scheduler: Any) -> tuple[str, str, str, str] | None:
-    """What a scheduler in DeepSpeed's configuration does to the arguments.
-
-    The Trainer refuses a number there that contradicts them, but not a shape or a default.
+    The Trainer's `global_step` counts skipped updates too, and begins again with each `train()`.
     """
-    config = getattr(getattr(args, "hf_deepspeed_config", None), "config", {})
-    if (name := (own := config.get("scheduler", {})).get("type")) not in _DEEPSPEED_SHAPES:
-        return None
-    shape = getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type)
-    if shape != "linear" and not _DEEPSPEED_SHAPES[name].startswith(shape):  # that is the default
-        return "deepspeed", '"scheduler.type"', f"a {shape} schedule", name
-    peaks = set(getattr(getattr(scheduler, "scheduler", scheduler), "max_lrs", ()))
-    is_default = "warmup_max_lr" not in own.get("params", {}) and peaks == {_DEEPSPEED_PEAK}
-    if is_default and args.learning_rate != _DEEPSPEED_PEAK:
-        asked = f"a peak of {args.learning_rate:g}"
-        return "deepspeed", 'default "warmup_max_lr"', asked, f"{_DEEPSPEED_PEAK:g}"
-    return None
+    shift = state.global_step - step
+    return RunLength(
+        steps_per_epoch=epoch_length,
+        total_steps=state.max_steps - shift,
+        epoch_shift=shift,
+        count_shift=-offset,
+        carried=max(-shift - offset, 0),
+    )
 
 
-def _epoch_length(batches: Any, args: Any) -> int | None:
+def _epoch_length(batches: Sized, args: TrainingArguments) -> int | None:
     try:
         return math.ceil(len(batches) / int(args.gradient_accumulation_steps))
-    except TypeError:  # a stream has no length
+    except TypeError:  # A stream has no length.
         return None

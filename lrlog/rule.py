@@ -1,180 +1,284 @@
 """The rule that decides which updates a sink records. docs/rule.md says the same in words."""
 
 import math
+from array import array
 from bisect import bisect_left
-from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from lrlog.common.arguments import FieldError, flag, is_number, numeric
 from lrlog.common.messages import log
+from lrlog.points import Point
 
 UpdateFreq = int | Literal["auto", "batch", "epoch"]
 OnChange = bool | float | Literal["shape"]
 
-SHAPE_ERROR = 0.01  # of the true value, at most, between the points of on_change="shape"
+# Under on_change="shape", straight lines between the points stay this close to each true value.
+SHAPE_ERROR = 0.01
 
-# update_freq="auto": below each step, the multiples of a number. Dashboards smooth and sample by
-# point, so a flat stretch needs points too. An interval that went on growing fails after a warmup.
-_AUTO = ((200, 1), (500, 2), (1000, 5), (math.inf, 10))
+# update_freq="auto" records the multiples of the second number below the step that the first
+# gives. Dashboards smooth and sample by point, so a flat stretch needs points too. An interval
+# that went on growing would draw the end of a warmup badly (tests/test_default_chart.py).
+_AUTO_INTERVALS = ((200, 1), (500, 2), (1000, 5), (math.inf, 10))
 
 
 @dataclass(frozen=True)
 class Cadence:
-    """How often a sink records. `Cadence.of` checks the arguments."""
+    """The options that say how often a sink records. `Cadence.of` checks a user's values."""
 
     update_freq: UpdateFreq = "epoch"
     on_change: OnChange = True
     corners: bool = False
 
     def __eq__(self, other: object) -> bool:
-        """To Python the fraction 1.0 is True."""
+        """Compare as text, because to Python the fraction 1.0 equals True."""
         return isinstance(other, Cadence) and repr(self) == repr(other)
 
     @classmethod
-    def of(cls, update_freq: Any, on_change: Any, corners: Any) -> "Cadence":
-        """Sweeps and YAML give numbers as floats or text, and those are taken too."""
-        freq, change = numeric(update_freq), numeric(on_change)
-        if is_number(freq) and 1 <= freq < math.inf and freq == int(freq):
-            freq = int(freq)
-        elif freq not in ("auto", "batch", "epoch"):
-            expected = '"auto", "batch", "epoch" or an integer of 1 or more'
-            raise FieldError("update_freq", expected, update_freq)
-        if is_number(change) and 0 <= change < math.inf:
-            if change in (0, 1):
-                meaning = "a change of more than 100%" if change else "every change"
-                log.warning(
-                    "on_change=%s is a fraction, and records %s; for %s, write on_change=%s",
-                    *(on_change, meaning, "every change" if change else "none", bool(change)),
-                )
-            change = float(change) or True
-        elif not isinstance(change, bool) and change != "shape":
-            raise FieldError("on_change", 'True, False, "shape" or a fraction such as 0.01', change)
-        return cls(freq, change, flag("corners", corners))
+    def of(cls, update_freq: object, on_change: object, corners: object) -> "Cadence":
+        """Check the options. Numbers may come as floats or text, as sweeps and YAML give them."""
+        return cls(
+            cls.update_freq if update_freq is None else _as_update_freq(update_freq),
+            cls.on_change if on_change is None else _as_on_change(on_change),
+            flag("corners", corners),
+        )
 
-    def every(self, step: int) -> int:
-        """The multiple at which to record around `step`, or 0 for none."""
-        freq = self.update_freq
-        if freq == "auto":
-            return next(multiple for end, multiple in _AUTO if step < end)
-        return 1 if freq == "batch" else 0 if freq == "epoch" else int(freq)
+    def interval_at(self, step: int) -> int | None:
+        """Return the number whose multiples are recorded around `step`, if there is one."""
+        if self.update_freq == "auto":
+            return next(interval for end, interval in _AUTO_INTERVALS if step < end)
+        if self.update_freq == "batch":
+            return 1
+        if self.update_freq == "epoch":
+            return None
+        return self.update_freq
 
     def next_multiple(self, step: int) -> float:
-        """The first step from `step` on that `update_freq` asks for."""
-        every = self.every(step)
-        return step + -step % every if every else math.inf
+        """Return the first step from `step` on that `update_freq` asks for, or infinity."""
+        interval = self.interval_at(step)
+        if interval is None:
+            return math.inf
+        return step + -step % interval
 
     @property
     def when_sampled(self) -> "Cadence":
-        """For a series that changes at every update by nature, and is costly to read."""
-        return Cadence("epoch" if self.update_freq == "auto" else self.update_freq, False)
+        """The cadence for a series that changes at every update, and is costly to read."""
+        update_freq = "epoch" if self.update_freq == "auto" else self.update_freq
+        return Cadence(update_freq, on_change=False)
 
     @property
     def tolerance(self) -> float | None:
-        """The relative change that goes unrecorded, or None when a change alone is not recorded."""
-        change = self.on_change
-        return 0.0 if change is True else None if change in (False, "shape") else float(change)
+        """The relative change that goes unrecorded, or None if a change alone is not recorded."""
+        if self.on_change is True:
+            return 0.0
+        if self.on_change is False or self.on_change == "shape":
+            return None
+        return self.on_change
+
+
+def _as_update_freq(given: object) -> UpdateFreq:
+    value = numeric(given)
+    if is_number(value) and 1 <= value < math.inf and value == int(value):
+        return int(value)
+    for word in ("auto", "batch", "epoch"):
+        if value == word:
+            return word
+    raise FieldError("update_freq", '"auto", "batch", "epoch" or an integer of 1 or more', given)
+
+
+def _as_on_change(given: object) -> OnChange:
+    value = numeric(given)
+    if isinstance(value, bool):
+        return value
+    if value == "shape":
+        return "shape"
+    if not (is_number(value) and 0 <= value < math.inf):
+        raise FieldError("on_change", 'True, False, "shape" or a fraction such as 0.01', given)
+    if value == 0:
+        log.warning(
+            "on_change=%s is read as a fraction, so it records every change. To record none, "
+            "write on_change=False.",
+            given,
+        )
+        return True
+    if value == 1:
+        log.warning(
+            "on_change=%s is read as a fraction, so it records only a change of more than 100%%. "
+            "To record every change, write on_change=True.",
+            given,
+        )
+    return float(value)
 
 
 class Rule:
-    """Decides for one series.
+    """Takes the updates of one series, one at a time, and returns the points to record.
 
-    A `sampled` series changes at every update by nature, so only multiples and epoch ends count.
+    Args:
+        cadence: How often to record.
+        window: The steps that are logged at all.
+        is_sampled: Whether the series changes at every update by nature. Then only the multiples
+            of `update_freq` and the ends of epochs are recorded.
+
+    Attributes:
+        changes: How many points were recorded because the value had changed.
     """
 
-    def __init__(self, cadence: Cadence, window: range, sampled: bool = False) -> None:
-        self.changes = 0  # how often the change clause held
-        self._cadence = cadence = cadence.when_sampled if sampled else cadence
-        self._tolerance = cadence.tolerance
-        self._line = _Line() if cadence.on_change == "shape" else None
-        self._window, self._sampled = window, sampled
-        self._step = -1  # of the latest update
-        self._held: float | None = None  # its value, if it is in the window and not recorded
-        self._value: float | None = None  # the latest that was recorded
-        self._multiple: float = -1  # no step before it is one
+    def __init__(self, cadence: Cadence, window: range, is_sampled: bool = False) -> None:
+        self.changes = 0
+        self._cadence = cadence.when_sampled if is_sampled else cadence
+        self._tolerance = self._cadence.tolerance
+        self._window = window
+        self._is_sampled = is_sampled
+        self._line = _Line() if self._cadence.on_change == "shape" else None
+        self._latest: Point | None = None  # The latest update in the window.
+        self._recorded: Point | None = None  # The latest update that was recorded.
+        self._next_multiple: float = -1
 
-    def offer(
-        self, steps: Sequence[int], values: Sequence[float], ends: Container[int]
-    ) -> bytearray:
-        """A mark for the update before these, and one for each: whether it is recorded now.
+    def offer(self, update: Point, is_required: bool = False) -> list[Point]:
+        """Return the points to record now: none, this update, the one before it, or both.
 
-        `steps` rise. `ends` has those that end an epoch, or that a recipe asks for.
+        Args:
+            update: The next update of the series.
+            is_required: Whether to record it whatever the cadence, as the last of an epoch is.
         """
-        if steps[0] < self._step:  # the count went back: a resume
-            self._value, self._held, self._multiple = None, None, -1
-        is_repeat = steps[0] == self._step and self._held is None  # no update gets two points
-        start = max(bisect_left(steps, self._window.start), 1 if is_repeat else 0)
-        end = bisect_left(steps, self._window.stop)
-        tolerance, corners, line = self._tolerance, self._cadence.corners, self._line
-        marks, before, held, last = bytearray(len(steps) + 1), self._step, self._held, self._value
-        for index in range(start, end):
-            step, value, is_due = steps[index], values[index], False
-            if last is None:
-                is_due = not self._sampled
-            elif line:
-                if not line.extend(step, value) and held is not None:
-                    marks[index], last = True, held
-                    line.start(before, held)
-                    line.extend(step, value)
-            elif (
-                tolerance is not None
-                and (value != last and (value == value or last == last))
-                and not (tolerance and abs(value - last) <= tolerance * abs(last) < math.inf)
-            ):
-                is_due = True
+        step = update.step
+        points: list[Point] = []
+        if self._latest is not None and step <= self._latest.step:
+            if step == self._latest.step and _is_same(update.value, self._latest.value):
+                return points
+            points += self.restart(step)
+        if step not in self._window:
+            points += self.end_line()
+            self._latest = None
+            return points
+
+        if self._recorded is None:
+            is_due = not self._is_sampled
+        elif self._line is not None:
+            is_due = False
+            if not self._line.extend_to(update):
+                points += self.record_latest()
+                self._line.extend_to(update)
+        else:
+            is_due = self._is_change(self._recorded.value, update.value)
+            if is_due:
                 self.changes += 1
-                if corners and held is not None and before == step - 1:
-                    marks[index] = True
-            if not is_due and step > self._multiple:
-                self._multiple = self._cadence.next_multiple(step)
-            before, held = step, value
-            if is_due or step == self._multiple or step in ends:
-                marks[index + 1], last, held = True, value, None
-                if line:
-                    line.start(step, value)
-        self._step, self._held, self._value = before, held, last
-        if end < len(steps):
-            marks[end] |= self.end_line()
-        self._step = steps[-1]
-        return marks
+                if self._cadence.corners and self._latest and self._latest.step == step - 1:
+                    points += self.record_latest()
 
-    def keep_latest(self) -> bool:
-        """Whether it records the latest update now, which it had not."""
-        if self._held is None:
+        self._latest = update
+        if is_due or is_required or self._is_multiple(step):
+            self._recorded = update
+            if self._line is not None:
+                self._line.start_at(update)
+            points.append(update)
+        return points
+
+    def record_latest(self) -> list[Point]:
+        """Record the latest update unless it has a point, as at the end of an epoch."""
+        latest = self._latest
+        if latest is None or latest is self._recorded:
+            return []
+        self._recorded = latest
+        if self._line is not None:
+            self._line.start_at(latest)
+        return [latest]
+
+    def end_line(self) -> list[Point]:
+        """Under `on_change="shape"`, record the end of the straight line that is under way."""
+        return [] if self._line is None else self.record_latest()
+
+    def restart(self, step: int) -> list[Point]:
+        """Go on from `step` after a resume, and return what the chart needs of the time before."""
+        points = []
+        if self._latest is None or self._latest.step < step:
+            points += self.end_line()
+        elif self._line is not None:
+            # The point at which the line through `step` ended now belongs to an abandoned attempt.
+            value = self._line.go_back_to(step)
+            if value is not None:
+                points.append(self._latest._replace(step=step - 1, value=value, epoch=None))
+        self._latest = None
+        self._recorded = None
+        self._next_multiple = -1
+        return points
+
+    def _is_change(self, recorded: float, value: float) -> bool:
+        if self._tolerance is None or _is_same(value, recorded):
             return False
-        self._value, self._held = self._held, None
-        if self._line:
-            self._line.start(self._step, self._value)
-        return True
+        if not self._tolerance or math.isinf(recorded):
+            return True
+        is_small = abs(value - recorded) <= self._tolerance * abs(recorded)
+        return not is_small
 
-    def end_line(self) -> bool:
-        """The same where no update follows the latest. A line that is under way ends there."""
-        is_kept, self._held = bool(self._line) and self.keep_latest(), None
-        return is_kept
+    def _is_multiple(self, step: int) -> bool:
+        if step > self._next_multiple:
+            self._next_multiple = self._cadence.next_multiple(step)
+        return step == self._next_multiple
+
+
+def _is_same(value: float, other: float) -> bool:
+    return value == other or (math.isnan(value) and math.isnan(other))
 
 
 class _Line:
-    """The slopes, from the last recorded point, that pass close enough to every update since."""
+    """The straight line from the last recorded point, under `on_change="shape"`.
 
-    _MARGIN = 0.99 * SHAPE_ERROR  # which leaves room for a tracker's float32
+    Each update allows a range of slopes: those that pass within `SHAPE_ERROR` of it. The line may
+    end at an update if the slope to it lies within the ranges of all the updates before.
+    """
 
-    def start(self, step: int, value: float) -> None:
-        self._step, self._value = step, value
-        self._lowest, self._highest = -math.inf, math.inf
+    _ERROR = 0.99 * SHAPE_ERROR  # This leaves room for the rounding of a tracker's float32.
+    _REMEMBERED = (
+        20_000  # Updates without a point. A resume rarely goes back further in one process.
+    )
 
-    def extend(self, step: int, value: float) -> bool:
-        """Let the line end at this update, if it then still fits those before."""
-        run, origin = step - self._step, self._value
-        if run <= 0:
-            return True
-        is_level = value == origin or (value != value and origin != origin)
-        slope = 0.0 if is_level else (value - origin) / run
-        if not math.isfinite(slope):  # no line leads to NaN or infinity, or away from them
-            self._lowest, self._highest = math.inf, -math.inf
+    def __init__(self) -> None:
+        self._start = Point(0, "", math.nan, 0.0, None)
+        self._lowest_slope = -math.inf
+        self._highest_slope = math.inf
+        self._passed_steps = array("q")
+        self._passed_values = array("d")
+
+    def start_at(self, point: Point) -> None:
+        """Begin a new line at a recorded point."""
+        self._start = point
+        self._lowest_slope = -math.inf
+        self._highest_slope = math.inf
+        if self._passed_steps and self._passed_steps[-1] == point.step:
+            self._passed_steps.pop()
+            self._passed_values.pop()
+
+    def extend_to(self, update: Point) -> bool:
+        """Let the line end at this update, and return whether it then still fits those before."""
+        distance = update.step - self._start.step
+        is_level = _is_same(update.value, self._start.value)
+        slope = 0.0 if is_level else (update.value - self._start.value) / distance
+        if not math.isfinite(slope):
+            # No line leads to or from NaN or infinity, so the next update must start a new one.
+            self._lowest_slope = math.inf
+            self._highest_slope = -math.inf
             return False
-        if not self._lowest <= slope <= self._highest:
+        if not self._lowest_slope <= slope <= self._highest_slope:
             return False
-        play = self._MARGIN * abs(value) / run if math.isfinite(value) else 0.0
-        self._lowest = max(self._lowest, slope - play)
-        self._highest = min(self._highest, slope + play)
+        allowance = self._ERROR * abs(update.value) / distance if math.isfinite(update.value) else 0
+        self._lowest_slope = max(self._lowest_slope, slope - allowance)
+        self._highest_slope = min(self._highest_slope, slope + allowance)
+        self._remember(update)
         return True
+
+    def go_back_to(self, step: int) -> float | None:
+        """Forget the updates from `step` on, and return the value before if that has no point."""
+        index = bisect_left(self._passed_steps, step - 1)
+        is_known = index < len(self._passed_steps) and self._passed_steps[index] == step - 1
+        value = self._passed_values[index] if is_known else None
+        del self._passed_steps[index:]
+        del self._passed_values[index:]
+        return value
+
+    def _remember(self, update: Point) -> None:
+        self._passed_steps.append(update.step)
+        self._passed_values.append(update.value)
+        if len(self._passed_steps) > 2 * self._REMEMBERED:
+            del self._passed_steps[: -self._REMEMBERED]
+            del self._passed_values[: -self._REMEMBERED]

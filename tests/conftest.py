@@ -69,12 +69,6 @@ def _own_folder(tmp_path, monkeypatch):
         wandb.teardown()
 
 
-@pytest.fixture(autouse=True)
-def _time_to_look_ahead(monkeypatch):
-    """Whether a finding comes before the first update must not depend on the machine's load."""
-    monkeypatch.setattr("lrlog.planning.planner._BUDGET_UNASKED", 5.0)
-
-
 @pytest.fixture
 def warned(caplog):
     """A function that returns lrlog's warnings so far, but the notice that it has no tracker."""
@@ -83,7 +77,7 @@ def warned(caplog):
     def so_far():
         records = (record for record in caplog.records if record.name == "lrlog")
         messages = (record.getMessage().removeprefix("lrlog: ") for record in records)
-        return [message for message in messages if not message.startswith("no tracker was found")]
+        return [message for message in messages if not message.startswith("No tracker was found")]
 
     return so_far
 

@@ -83,7 +83,7 @@ def test_corners_record_the_update_before_a_drop():
 def test_nan_is_recorded_once_with_one_warning(on_change, warned):
     points = recorded([0.1, math.nan, math.nan, math.nan, 0.1, 0.1], on_change=on_change)
     assert steps(points) == [0, 1, 4, 5]
-    assert warned() == ["learning_rate is NaN at step 1"]
+    assert warned() == ["learning_rate is NaN at step 1."]
 
 
 def test_a_rate_that_leaves_infinity_is_a_change():
@@ -115,7 +115,7 @@ def test_an_update_freq_that_is_no_count_is_refused(update_freq):
 @pytest.mark.parametrize(("on_change", "meant"), [(0, False), (1, True)])
 def test_a_fraction_that_looks_like_a_flag_gets_a_warning(on_change, meant, warned):
     recorded([0.1], on_change=on_change)
-    assert warned()[0].endswith(f"write on_change={meant}")
+    assert warned()[0].endswith(f"write on_change={meant}.")
 
 
 def test_the_notice_of_shape_counts_the_multiples_and_the_changes(warned):

@@ -107,7 +107,7 @@ def test_an_adapter_for_another_framework_needs_no_private_name(warned):
         (2, 0.5, 1),
         (3, 0.5, 1),
     ]
-    assert (log.step, toy.listeners, warned()) == (4, (), ["momentum is left out: a toy has none"])
+    assert (log.step, toy.listeners, warned()) == (4, (), ["momentum is left out: a toy has none."])
 
 
 def test_the_package_lists_its_names_and_its_version():

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from lrlog.integrations.torch.setup import adapters_to_attach
+from lrlog.common.messages import Warnings
+from lrlog.integrations.autolog.recorder import WatchingRecorder
+from lrlog.integrations.torch_adapters import adapters_to_attach
 from lrlog.options import Options
 from lrlog.planning.info import ScheduleInfo
-from lrlog.recording.recorder import Recorder
 
 MIN_UPDATES = 10
 
@@ -15,10 +16,12 @@ class Trial:
     """Stands in for the adapters' recorder, and keeps their calls until a real one is worth it."""
 
     epoch_length = None
+    saves_state = False
 
     def __init__(self, optimizer: Any, options: Options) -> None:
         self.options, self.is_closed = options, False
-        self.recorder: Recorder | None = None
+        self.recorder: WatchingRecorder | None = None
+        self.guard = WatchingRecorder.new_guard(Warnings())
         self._calls: list[tuple[str, tuple[Any, ...]]] = []
         self._adapters = adapters_to_attach(optimizer, options)
         self._first = self.count
@@ -40,30 +43,29 @@ class Trial:
         """Whether its next update is the one that makes it worth logging."""
         return self.count - self._first >= MIN_UPDATES - 1
 
-    def tags(self) -> list[str]:
-        return [tag for adapter in self._adapters for tag in adapter.series.every_tag]
-
     def repeats(self, other: "Trial") -> bool:
         """As the optimizers do that a script makes, one for each parameter."""
         is_beside = self._is_lone and other._is_lone and abs(other.count - self.count) <= 1
         return is_beside and self._rates() == other._rates()
 
     def rename(self, tag: str) -> None:
-        def names() -> list[str]:
-            return [*self.tags(), *(adapter.stem for adapter in self._adapters)]
-
-        old, self.options.tag = names(), tag
+        self.options.tag = tag
+        new: dict[str, str] = {}
         for adapter in self._adapters:
-            adapter.rename(self.options)
-        new = dict(zip(old, names(), strict=True))
+            old = adapter.tags
+            adapter.rebuild_tags(tag)
+            new |= {old_tag: adapter.tags[series] for series, old_tag in old.items()}
         self._calls = [(name, tuple(_renamed(it, new) for it in own)) for name, own in self._calls]
 
-    def hand_over_to(self, recorder: Recorder) -> None:
+    def hand_over_to(self, recorder: WatchingRecorder) -> None:
         self.recorder = recorder
         for adapter in self._adapters:
             recorder.adopt(adapter)
         for name, arguments in self._calls:
             getattr(recorder, name)(*arguments)
+
+    def note_new_logger(self) -> None:
+        self.close()
 
     def close(self) -> None:
         self.is_closed = True

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from lrlog.analysis.findings import ScheduleError
 from lrlog.common.messages import CannotFollow, Warnings, logger, suggest
-from lrlog.delivery import outputs
+from lrlog.integrations.autolog.recorder import WatchingRecorder, follow_new_runs, has_manual_logger
 from lrlog.integrations.callback import LoggingCallback
 from lrlog.integrations.tensorboard.writers import folder_of
 from lrlog.options import Options
-from lrlog.recording.recorder import Recorder
 from lrlog.sinks import trackers
 from lrlog.sinks.base import TrainerRuns
+from lrlog.sinks.journal import as_journal
 
 if TYPE_CHECKING:
     from lrlog.integrations.autolog.trial import Trial
@@ -47,7 +47,7 @@ class Watcher:
     def __init__(self, sinks: Any, options: dict[str, Any], marker: str | None) -> None:
         self._sinks, self._marker, self._warn = sinks, marker, Warnings()
         journal = options.get("journal", True)
-        self._options: dict[str, Any] = options | {"journal": outputs.as_journal(journal) or False}
+        self._options: dict[str, Any] = options | {"journal": as_journal(journal) or False}
         self._fits_options = options if journal is True else self._options  # a new file for each
         # For each optimizer that has been seen: its trial, or None once that is decided.
         self._trials: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -101,16 +101,16 @@ class Watcher:
 
     def _try(self, optimizer: Any, count: int | None) -> None:
         from lrlog.integrations.autolog.trial import Trial
-        from lrlog.integrations.torch import checkpoints, distributed, wrappers
+        from lrlog.integrations.torch import distributed, probe, wrappers
 
         if distributed.is_calling():  # to make its state, which is no update
             return
         self._note_training()
         self._trials.update(dict.fromkeys([optimizer, *wrappers.held_by(optimizer)]))
-        layers = [layer for own in wrappers.unwrap(optimizer) for layer in own]
+        layers = [layer for own in wrappers.unwrap(optimizer) for layer in own.layers]
         self._trials.update(dict.fromkeys(layers))
-        if not any(layer in checkpoints.loggers for layer in layers):
-            options = self._watching(Options(**self._options, step=count))
+        if not any(layer in probe.logged_optimizers for layer in layers):
+            options = Options(**self._options, step=count)
             self._trials[optimizer] = Trial(optimizer, options)
 
     def _log(self, trial: "Trial") -> None:
@@ -119,24 +119,21 @@ class Watcher:
         is_repeat = any(map(trial.repeats, self._logged))
         if number > MAX_OPTIMIZERS and not is_repeat:
             self._warn.once("only the first %d optimizers are logged", MAX_OPTIMIZERS)
-        if number > MAX_OPTIMIZERS or is_repeat or trial.is_closed or outputs.has_manual_logger():
+        if number > MAX_OPTIMIZERS or is_repeat or trial.is_closed or has_manual_logger():
             trial.close()
             return
         if number > 1:
             trial.rename(f"{trial.options.tag}-{number}")
-        # The script may log a rate of its own at any time, so ours keep to lrlog/ in its runs.
-        trainer = TrainerRuns(self._writers, logged_names=trial.tags)
+        trainer = TrainerRuns(self._writers)
         self._logged.append(trial)
-        trial.hand_over_to(Recorder.for_adapters([], self._own_sinks(), trial.options, trainer))
+        trial.hand_over_to(
+            WatchingRecorder.for_adapters([], self._own_sinks(), trial.options, trainer)
+        )
 
     def _own_sinks(self) -> Any:
         if isinstance(self._sinks, str):
             self._sinks = trackers.target(self._sinks)
         return self._sinks
-
-    def _watching(self, options: Options) -> Options:
-        options.only_watches = True
-        return options
 
     def _note_training(self) -> None:
         if self._marker:
@@ -149,7 +146,7 @@ class Watcher:
             return []
         cls = importlib.import_module(f"lrlog.integrations.{module}").LearningRateLoggingCallback
         callback = cls(self._own_sinks(), **self._fits_options)
-        self._watching(callback._options)
+        callback.recorder_class = WatchingRecorder
         return [callback]
 
     # Each of these runs up to its `yield` before the wrapped call, and the rest after it.
@@ -207,8 +204,8 @@ class Watcher:
         has_one = any(other.file_writer for other in self._writers)  # that is open
         if not has_one and not re.search(r"(?i)(\b|_)(e?val|valid\w*|test)(\b|_)", folder.name):
             self._writers[:] = [writer]
-            outputs.follow_new_runs()
+            follow_new_runs()
 
     def _new_run(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Iterator[Call]:
         yield arguments, keywords
-        outputs.follow_new_runs()
+        follow_new_runs()

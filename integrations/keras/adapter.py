@@ -9,9 +9,10 @@ from lrlog.integrations.keras.driver import Driver
 from lrlog.integrations.keras.planning import schedule_info
 from lrlog.integrations.keras.series import Series, Value
 from lrlog.integrations.keras.variables import Snapshot, backend_of
-from lrlog.planning.binding import BEGINS_MIDWAY, Rate
+from lrlog.planning.binding import Rate
 from lrlog.planning.info import ScheduleInfo
 from lrlog.recording.adapter import Adapter
+from lrlog.recording.optimizer_adapter import BEGINS_MIDWAY
 from lrlog.recording.recorder import Recorder
 
 _SET_MEANWHILE = (

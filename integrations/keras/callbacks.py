@@ -4,17 +4,17 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from lrlog.integrations.callback import LoggingCallback, all_callbacks
+from lrlog.integrations._compat import all_callbacks
+from lrlog.integrations.callback import FitAdapters, LoggingCallback
 from lrlog.integrations.keras import axis
 from lrlog.integrations.keras.batches import Batches
-from lrlog.integrations.keras.driver import Driver, is_last_word, sets_rate_by_epoch
+from lrlog.integrations.keras.driver import Driver, is_last_word
 from lrlog.integrations.keras.fit import KerasFit
 from lrlog.integrations.keras.hooks import Callback, is_last, without_model
 from lrlog.integrations.keras.optimizer import OptimizerView, views_of
 from lrlog.options import EVERY_STEP, Options, as_window
 from lrlog.planning.length import known_epoch_length
 from lrlog.recipes.modifiers import Modifier
-from lrlog.recording.adapter import Adapter
 from lrlog.schedules.curves import as_resolved
 
 
@@ -46,7 +46,7 @@ class LearningRateLoggingCallback(LoggingCallback, Callback):
             starts_epoch, self._starts_epoch = self._starts_epoch, False
             if starts_epoch:
                 self._begin_epoch(self._epoch)
-            self._is_silent(batch // self._fit.accumulation, self._fit.scales_loss)
+            self._warn_if_no_update_yet(batch // self._fit.accumulation, self._fit.scales_loss)
             self._ends_epoch = batch >= self._fit.last_batch
             self._fit.epochs.begin_batch(self._epoch, batch)
             self._batches.begin(starts_epoch)
@@ -91,13 +91,12 @@ class LearningRateLoggingCallback(LoggingCallback, Callback):
         model, length = self.model, self._options.steps_per_epoch
         self._fit = fit = KerasFit(model, self.params, self._epoch, length, callbacks)
 
-        def make_adapters(options: Options) -> tuple[Sequence[Adapter], int | None]:
+        def make_adapters(options: Options) -> FitAdapters:
             if self._modifier and not self._has_window:
                 options.window = fit.window_of(self._modifier)
-            return fit.make_adapters(options, self._modifier, self._found_rates)
+            return FitAdapters(*fit.make_adapters(options, self._modifier, self._found_rates))
 
-        logs_rate = self._options.progress or sets_rate_by_epoch(callbacks)
-        if self._begin_fit(model, make_adapters, callbacks, logs_rate):
+        if self._begin_fit(model, make_adapters, callbacks):
             self._batches = Batches(model, fit.adapters, is_last(self, callbacks), self._show)
 
     def _show(self, logs: Any) -> None:

@@ -13,7 +13,8 @@ from lrlog.common.packages import loaded
 from lrlog.integrations import KERAS_CALLBACKS
 from lrlog.integrations.keras.optimizer import OptimizerView
 from lrlog.integrations.keras.variables import Snapshot
-from lrlog.planning.binding import TWO_OWNERS, BoundSchedule, Rate
+from lrlog.planning.binding import BoundSchedule, Rate
+from lrlog.recording.optimizer_adapter import TWO_OWNERS
 
 _starts: "weakref.WeakKeyDictionary[Any, float]" = weakref.WeakKeyDictionary()  # by optimizer
 

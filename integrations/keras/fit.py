@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lrlog.integrations.callback import steps_so_far
+from lrlog.integrations.diagnosis.callbacks import evidence_in_keras
 from lrlog.integrations.keras import axis
 from lrlog.integrations.keras.adapter import KerasAdapter
 from lrlog.integrations.keras.driver import Driver, is_last_word, rate_for
 from lrlog.integrations.keras.length import Epochs, LengthEstimate
 from lrlog.integrations.keras.optimizer import OptimizerView, has_own_step, views_of
-from lrlog.integrations.keras.planning import evidence_in
 from lrlog.integrations.keras.series import Series
 from lrlog.options import EVERY_STEP, Options
 from lrlog.planning.binding import Rate, bind, shifted
@@ -59,7 +59,7 @@ class KerasFit:
                 bound = None
             series = Series(view, options, suffix, -estimate.first.count_shift)
             total = options.total_steps or estimate.first.total_steps
-            adapter = KerasAdapter(series, total, evidence_in(self._callbacks))
+            adapter = KerasAdapter(series, total, evidence_in_keras(self._callbacks))
             # One that has made updates elsewhere, and is now at epoch 0, may lack initial_epoch.
             is_suspect = not self.epochs.first
             if bound:

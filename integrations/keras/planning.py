@@ -1,13 +1,11 @@
 """What is known ahead of a Keras optimizer's curve."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from lrlog.analysis.curves import sample_steps
 from lrlog.analysis.evidence import Evidence
 from lrlog.common.messages import Unknown
-from lrlog.integrations.callback import stops_early
 from lrlog.integrations.keras.lookup import is_built_in, length_of
 from lrlog.integrations.keras.rates import Rates
 from lrlog.integrations.keras.schedule import Native
@@ -50,15 +48,6 @@ def schedule_info(
     )
     rows = _rows(series, count, total or known.end, 5000 if recorder.options.plan else 100)
     return ScheduleInfo(rows, evidence={series.prefix: known}, is_pure=is_built_in(source))
-
-
-def evidence_in(callbacks: Sequence[Any]) -> Evidence:
-    known = Evidence(may_stop_early=stops_early(callbacks))
-    for it in callbacks:
-        if any(cls.__name__ == "ReduceLROnPlateau" for cls in type(it).__mro__):
-            metric = (it.monitor, it.mode) if it.mode in ("min", "max") else None
-            return replace(known, scheduler="ReduceLROnPlateau", adapts=True, metric=metric)
-    return known
 
 
 def _rows(series: Series, first: int, end: int | None, count: int) -> Iterator[PlanRow]:

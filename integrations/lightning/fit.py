@@ -1,113 +1,110 @@
-"""One `fit`: its schedulers, and an adapter for each of its optimizers."""
+"""Keeps an adapter on each optimizer of one Lightning fit."""
 
 import itertools
-import weakref
-from collections.abc import Callable, Collection
-from typing import Any
+import operator
+from typing import TYPE_CHECKING, Any
 
-import torch
+from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
 
+from lrlog.common.guard import Guard
 from lrlog.common.messages import CannotFollow
-from lrlog.integrations.callback import steps_so_far, stops_early
-from lrlog.integrations.lightning.hooks import PACKAGES
-from lrlog.integrations.lightning.length import LengthEstimate, averaging
-from lrlog.integrations.torch.adapter import TorchAdapter
-from lrlog.integrations.torch.schedulers import Stepped
-from lrlog.integrations.torch.setup import adapters_for, look_ahead
+from lrlog.integrations import torch_adapters
+from lrlog.integrations.callback import FitAdapters, steps_so_far
+from lrlog.integrations.diagnosis.lightning import facts_of_lightning
+from lrlog.integrations.lightning.length import LengthEstimate
+from lrlog.integrations.torch.hooks import Hook
+from lrlog.integrations.torch_adapters import TorchAdapter
 from lrlog.options import Options
 from lrlog.recording.recorder import Recorder
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
 
 class LightningFit:
-    """`last` is the callback's fit before."""
+    """One call of `Trainer.fit`.
 
-    def __init__(self, trainer: Any, last: "LightningFit | None") -> None:
-        self._trainer = trainer
-        self._hook: Any = None
-        self._adapters: list[TorchAdapter] = []
-        self._ended_at: int | None = None  # the trainer's global_step
-        if last and trainer.global_step and last._ended_at == trainer.global_step:
-            self._adapters = last._adapters
+    Args:
+        trainer: The trainer.
+        previous: The callback's fit before this one.
+        guard: The callback's guard.
 
-    def make_adapters(self, options: Options) -> tuple[list[TorchAdapter], int | None]:
-        """Lightning builds new optimizers for each fit, which go on from those before."""
-        trainer, before = self._trainer, self._adapters
+    Attributes:
+        adapters: One for each of the trainer's present optimizers.
+        ended_at: The trainer's `global_step` when the fit ended.
+    """
+
+    def __init__(self, trainer: "Trainer", previous: "LightningFit | None", guard: Guard) -> None:
+        self.adapters: list[TorchAdapter] = []
+        self.ended_at: int | None = None
+        self._trainer: Any = trainer
+        self._guard = guard
+        self._optimizers: list[Optimizer] = []
+        self._hook: RemovableHandle | None = None
+        # Lightning builds new optimizers for each fit, even where the same trainer goes on.
+        if previous and trainer.global_step and previous.ended_at == trainer.global_step:
+            self.adapters = previous.adapters
+
+    def make_adapters(self, options: Options) -> FitAdapters:
+        """Build adapters for the trainer's optimizers, which go on from the adapters so far."""
+        trainer = self._trainer
         self._optimizers = list(trainer.optimizers)
-        adapters = adapters_for(self._optimizers, options)
-        for adapter, earlier in zip(adapters, itertools.cycle(before or [None])):
-            if earlier:
-                adapter.go_on_from(earlier)
-            else:  # global_step counts every optimizer's steps, and skipped ones too
-                count = trainer.global_step // len(self._optimizers)
-                adapter.fall_back_on(count, steps_so_far(trainer.lightning_module) or 0)
-        estimates = [LengthEstimate(trainer, adapter.offset) for adapter in adapters]
-        replaced = before if self._hook else ()
-        total = look_ahead(adapters, options, estimates, _schedulers(trainer), replaced)
-        for adapter in adapters:
-            adapter.watch.note(may_stop_early=_may_stop_early(trainer))
-        self._adapters = adapters
-        return adapters, total
+        adapters = torch_adapters.adapters_for(self._optimizers, options)
+        if self.adapters:
+            for adapter, earlier in zip(adapters, itertools.cycle(self.adapters)):
+                torch_adapters.place_after(adapter, earlier)
+        else:
+            # `global_step` counts the steps of every optimizer.
+            count = trainer.global_step // len(self._optimizers)
+            earlier_steps = steps_so_far(trainer.lightning_module) or 0
+            for adapter in adapters:
+                torch_adapters.place_in_fit(adapter, count, earlier_steps)
 
-    def follow_replacements(self, recorder: Recorder) -> None:
-        """Through torch's hook for all optimizers, which costs far less than one of Lightning's."""
+        estimates = [LengthEstimate(trainer, adapter.offset) for adapter in adapters]
+        facts = torch_adapters.NO_FACTS
+        with self._guard:
+            facts = facts_of_lightning(trainer)
+        is_within_fit = self._hook is not None
+        replaced = self.adapters if is_within_fit else ()
+        total_steps = torch_adapters.prepare(adapters, options, estimates, facts, replaced)
+        self.adapters = adapters
+        return FitAdapters(adapters, total_steps)
+
+    def follow_replacements(self, recorder: Recorder, guard: Guard) -> None:
+        """Switch to new optimizers whenever the trainer replaces its own.
+
+        That may happen within a batch, so only torch's hook for all optimizers comes in time.
+        """
         strategy = self._trainer.strategy
 
-        def before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-            if not torch.compiler.is_dynamo_compiling() and strategy.optimizers != self._optimizers:
-                self._replace_adapters(recorder)
+        def before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+            with guard:
+                if not _are_same(strategy.optimizers, self._optimizers):
+                    self._replace_adapters(recorder)
 
-        self._hook = register_optimizer_step_pre_hook(before_step)
-
-    def _replace_adapters(self, recorder: Recorder) -> None:
-        for adapter in self._adapters:
-            recorder.remove(adapter)
-        try:
-            for adapter in self.make_adapters(recorder.options)[0]:
-                recorder.add(adapter)
-        except CannotFollow as error:
-            self._adapters = []
-            recorder.leave_out(recorder.options.tag, str(error))
+        self._hook = register_optimizer_step_pre_hook(Hook(before_step))
 
     def end(self) -> None:
-        if self._hook:
+        """Remove the hook, and let go of the trainer."""
+        if self._hook is not None:
             self._hook.remove()
-        if self._trainer:
-            self._ended_at, self._trainer, self._optimizers = self._trainer.global_step, None, []
+        if self._trainer is not None:
+            self.ended_at = self._trainer.global_step
+            self._trainer = None
+            self._optimizers = []
+
+    def _replace_adapters(self, recorder: Recorder) -> None:
+        for adapter in self.adapters:
+            recorder.remove(adapter)
+        try:
+            for new_adapter in self.make_adapters(recorder.options).adapters:
+                recorder.add(new_adapter)
+        except CannotFollow as error:
+            self.adapters = []
+            recorder.leave_out(recorder.options.tag, str(error))
 
 
-def logged_names(trainer: Any) -> Callable[[], Collection[str]]:
-    """What the module has given to `self.log` so far.
-
-    The public way to them computes the metrics, which may wait for the device and the other ranks.
-    """
-    results = weakref.ref(trainer.fit_loop.epoch_loop._results)
-    return lambda: {
-        it.meta.name for it in list((results() or {}).values()) if it.meta.logger is not False
-    }
-
-
-def _schedulers(trainer: Any) -> list[Stepped]:
-    """The pace is measured where the module steps them, or a frequency does not fit an epoch."""
-    module = trainer.lightning_module
-    is_plain = (
-        module.automatic_optimization
-        and module.lr_scheduler_step.__module__.partition(".")[0] in PACKAGES
-    )
-    stepped = []
-    for it in trainer.lr_scheduler_configs:
-        by_epoch, metric = it.interval == "epoch", it.monitor or ""
-        # Lightning counts a frequency in batches, and from each epoch's start.
-        fits = (
-            trainer.accumulate_grad_batches == 1 and not trainer.num_training_batches % it.frequency
-        )
-        if is_plain and (by_epoch or it.frequency == 1 or fits):
-            stepped.append(Stepped(it.scheduler, it.frequency, by_epoch, metric=metric))
-        else:
-            stepped.append(Stepped(it.scheduler, times=None, metric=metric))
-    return stepped
-
-
-def _may_stop_early(trainer: Any) -> bool:
-    """With no limit given, Lightning sets one of 1,000 epochs. Averaging takes the rate over."""
-    return stops_early(trainer.callbacks) or trainer.max_epochs == 1000 or bool(averaging(trainer))
+def _are_same(optimizers: list[Optimizer], others: list[Optimizer]) -> bool:
+    return len(optimizers) == len(others) and all(map(operator.is_, optimizers, others))

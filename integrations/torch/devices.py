@@ -1,46 +1,57 @@
-"""What differs between devices: reading a scalar without making the training thread wait."""
+"""Reads scalars from an accelerator without making the training thread wait for it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 
-def is_remote(value: Any) -> bool:
+def is_remote(value: object) -> bool:
+    """Return whether to read the value would mean to wait for a device."""
     return isinstance(value, torch.Tensor) and not value.is_cpu
 
 
 def is_capturing() -> bool:
-    """Whether a CUDA graph is being recorded, which no other call to the device may disturb."""
+    """Return whether a CUDA graph is being recorded, which no call to the device may disturb."""
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 class HostCopy:
-    """Copies of some values as they are now. `result` waits only for the work queued so far.
+    """Copies of some values as they are now. Those that are no tensors are kept as they are.
 
-    On a device without streams, as XLA's and Apple's are, the copy stays there until it is read.
+    Each copy to the host is queued behind the device's work so far, and `result` waits for that
+    work only. On a device without streams, as XLA's and Apple's are, the copy stays on the device
+    until it is read.
     """
 
-    def __init__(self, values: list[Any]) -> None:
-        streams = {it.device: _stream_of(it.device) for it in values if is_remote(it)}
+    def __init__(self, values: Sequence[Any]) -> None:
+        remote_devices = {value.device for value in values if is_remote(value)}
+        streams = {device: _stream_of(device) for device in remote_devices}
         self._values = [
-            _copy(it, bool(streams.get(it.device))) if isinstance(it, torch.Tensor) else it
-            for it in values
+            _copy(value, streams.get(value.device)) if isinstance(value, torch.Tensor) else value
+            for value in values
         ]
-        self._copied = [stream.record_event() for stream in streams.values() if stream]
+        self._events = [stream.record_event() for stream in streams.values() if stream]
 
     def is_ready(self) -> bool:
-        return all(event.query() for event in self._copied)
+        """Return whether `result` would return at once."""
+        return all(event.query() for event in self._events)
 
     def result(self) -> list[Any]:
-        for event in self._copied:
+        """Wait for the copies, and return them."""
+        for event in self._events:
             event.synchronize()
         return self._values
 
 
-def _stream_of(device: Any) -> Any:
-    current = getattr(getattr(torch, device.type, None), "current_stream", None)
-    return current(device) if current and device.type != "cpu" else None
+def _stream_of(device: torch.device) -> "torch.Stream | None":
+    device_module = getattr(torch, device.type, None)
+    if device.type == "cpu" or not hasattr(device_module, "current_stream"):
+        return None
+    return device_module.current_stream(device)  # type: ignore[union-attr]
 
 
-def _copy(tensor: Any, has_stream: bool) -> Any:
-    return tensor.detach().to("cpu", non_blocking=True) if has_stream else tensor.detach().clone()
+def _copy(tensor: torch.Tensor, stream: "torch.Stream | None") -> torch.Tensor:
+    if stream:
+        return tensor.detach().to("cpu", non_blocking=True)
+    return tensor.detach().clone()

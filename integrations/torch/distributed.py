@@ -1,71 +1,72 @@
 """What torch's distributed checkpointing does to an optimizer, and demands of a checkpoint.
 
-Only the caller's frames show that it is at work. It is known there by its public package.
+Before it saves or loads a fresh optimizer, it steps that once at rate 0 to create its state. That
+empty step is no update.
 """
 
-import inspect
 import sys
 from collections import OrderedDict
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any
 
 import torch
 
-from lrlog.integrations.torch import devices
+from lrlog.integrations.torch import _compat, devices
+from lrlog.integrations.torch.rates import as_number, first_group
 
 _PACKAGE = "torch.distributed.checkpoint"
 
 
-def is_calling(package: str = _PACKAGE) -> bool:
-    return package in sys.modules and any(True for _ in _frames(package))
+def is_calling() -> bool:
+    """Return whether distributed checkpointing is among the callers."""
+    return _compat.is_called_from(_PACKAGE)
 
 
-def is_empty_step(rate: Any) -> bool:
-    """Whether it is stepping at rate 0, only to create the state. Its 0 is on the host."""
-    return not devices.is_remote(rate) and not rate and is_calling()
+def is_empty_step(rate: object) -> bool:
+    """Return whether a step at this rate is the empty one. Its rate of 0 is never on a device."""
+    return not devices.is_remote(rate) and not as_number(rate) and is_calling()
 
 
-def has_empty_state(optimizer: Any, count: int | None) -> bool:
-    """Whether such a step is all that the optimizer, with its own `count`, has made."""
-    group = optimizer.param_groups[0]
-    weight = next((it for it in group["params"] if it in optimizer.state), None)
-    if _PACKAGE not in sys.modules or count not in (None, 1) or weight is None:
+def has_only_empty_step(optimizer: torch.optim.Optimizer, count: int | None) -> bool:
+    """Return whether an optimizer, whose state has this `count`, has made only the empty step.
+
+    That step has gradients of zero, so it leaves the moments at zero.
+    """
+    if _PACKAGE not in sys.modules or count not in (None, 1):
+        return False
+    group = first_group(optimizer.param_groups)
+    weights = (weight for weight in group.get("params", ()) if weight in optimizer.state)
+    weight = next(weights, None)
+    if weight is None:
         return False
     is_decoupled = group.get("decoupled_weight_decay") or isinstance(optimizer, torch.optim.AdamW)
-    if count and group.get("weight_decay") and not is_decoupled:  # which fills the moments
+    if count and group.get("weight_decay") and not is_decoupled:
+        # Such a decay fills the moments. But the empty step also removes its gradients.
         return weight.grad is None
-    state = optimizer.state[weight].items()
-    moments = (it for key, it in state if key != "step" and torch.is_tensor(it))
-    local = (it.to_local() if hasattr(it, "to_local") else it for it in moments)
-    return any(it.numel() and not it.any() for it in local)
+    for name, value in optimizer.state[weight].items():
+        if name != "step" and torch.is_tensor(value):
+            moment = value.to_local() if hasattr(value, "to_local") else value
+            if moment.numel() and not moment.any():
+                return True
+    return False
 
 
 class IfSaved(list[Any]):
-    """A value that a load asks the checkpoint for only if that has it.
+    """A placeholder for a key that a load should ask the checkpoint for only if that has it.
 
     A load demands each key that the fresh optimizer shows, and fills in no other. To find the keys
-    it walks through the values, where a list is one key, and a list of an empty dict is none.
+    it walks through the values. There an empty list counts as one key, and a list of an empty dict
+    as none, so this list decides what it holds when it is walked through.
     """
 
     def __init__(self, name: str) -> None:
         self._name = name
 
     def __iter__(self) -> Iterator[Any]:
-        found = (
-            getattr(it.f_locals.get("metadata"), "state_dict_metadata", ()) for it in _frames()
-        )
-        saved = next(filter(None, found), None)
-        is_missing = saved and not any(key.endswith(self._name) for key in saved)
+        keys = _compat.keys_being_loaded(_PACKAGE)
+        is_missing = keys is not None and not any(key.endswith(self._name) for key in keys)
         return iter([{}] if is_missing else [])
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """What is saved must load where lrlog is not installed, and with `weights_only`."""
+        """Be saved as a value that loads without lrlog, and with `weights_only`."""
         return OrderedDict, ()
-
-
-def _frames(package: str = _PACKAGE) -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_globals.get("__name__", "").startswith(package):
-            yield frame

@@ -1,11 +1,14 @@
-"""Sets each param group's rate from a schedule."""
+"""Sets the rate of each param group from a schedule.
+
+A pickled `LRScheduler` holds a `Driver`, so the names of its attributes are stored data.
+"""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from lrlog.common.arguments import number
+from lrlog.integrations.torch import _compat
 from lrlog.integrations.torch.multipliers import (
     MULT,
     Multiplier,
@@ -18,101 +21,120 @@ from lrlog.planning.binding import BoundSchedule, Rate
 
 
 class Driver:
+    """Scales one schedule to each of an optimizer's groups, and writes the rates into them.
+
+    Attributes:
+        bound: The schedule.
+        multipliers: Each group's multiplier.
+        group_rates: Each group's rate, as a function of the step.
+    """
+
     def __init__(self, bound: BoundSchedule) -> None:
         self.bound = bound
         self.multipliers: list[Multiplier] = []
         self.group_rates: list[Rate] = []
-        self.latest: list[float] = []  # the rates that it set for the latest update, if any
-        self._marks: list[object] = []  # each group's rate as it was left, or None
+        self._mults: list[float | None] = []  # Each group's "lr_mult", as it was last seen.
+        self._marks: list[object] = []  # Each group's `_mark` as it was left, or None.
+        self._sharing: dict[int, int] = {}  # From a group to an earlier one with the same tensor.
 
-    def adopt(self, groups: Sequence[Group], left: Sequence[float | None] = ()) -> None:
-        """Take these groups on as they are: at the start, or after a load."""
+    def adopt(self, groups: Sequence[Group], saved_rates: Sequence[float | None] = ()) -> None:
+        """Take these groups on as they are: at the start, or after a state was loaded."""
         self.bound.check_groups(len(groups))
-        # A distributed checkpoint brings back no key that a fresh optimizer lacks.
-        is_bare = len(groups) == len(self.multipliers) and not any(map(is_marked, groups))
-        if not (is_bare and (self.bound.relative or not any(group["lr"] for group in groups))):
-            self.multipliers = multipliers_of(groups, left)
+        # A distributed checkpoint brings back no key that a fresh optimizer lacks. The multipliers
+        # so far then stay, unless the loaded rates can tell the right ones.
+        has_lost_keys = len(groups) == len(self.multipliers) and not any(map(is_marked, groups))
+        rates_tell_nothing = self.bound.relative or not any(group["lr"] for group in groups)
+        if not (has_lost_keys and rates_tell_nothing):
+            self.multipliers = multipliers_of(groups, saved_rates)
         if any(map(is_marked, groups)):
             self.store(groups)
-        self._prepare(groups)
-        self._mults = [group.get(MULT) for group in groups]  # as they were last seen
-        self.forget()
+        self._build_rates(groups)
+        self._mults = [group.get(MULT) for group in groups]
+        self.accept_any_rates()
 
-    def forget(self) -> None:
-        """Take no offence at the rates that the next update finds."""
+    def accept_any_rates(self) -> None:
+        """Do not take the rates that the next `write` finds for a second owner's."""
         self._marks = [None] * len(self.multipliers)
 
     def store(self, groups: Sequence[Group]) -> None:
-        """Put what was inferred into these groups, which may be those of a checkpoint."""
+        """Put the multipliers into these groups, which may be those of a checkpoint."""
         for group, multiplier in zip(groups, self.multipliers, strict=False):
             multiplier.store(group)
 
-    def rates(self, groups: Sequence[Group], step: int) -> list[float]:
-        """The rates of update `step`, without setting them."""
-        if [group.get(MULT) for group in groups] != self._mults:
-            self._catch_up(groups)
-        return [rate(step) for rate in self.group_rates]
+    def refresh(self, groups: Sequence[Group]) -> bool:
+        """Follow groups that were added or removed, and multipliers that were set by hand.
 
-    def drive(self, groups: Sequence[Group], step: int) -> bool:
-        """Set the rates of update `step`. Returns whether something else had changed any."""
-        self.latest = self.rates(groups, step) if step < self.bound.end else []
-        return self.restore(groups)
-
-    def restore(self, groups: Sequence[Group]) -> bool:
-        """Set the latest rates again. Returns whether something else had changed any."""
-        contested, marks = False, self._marks
-        for index, (group, rate) in enumerate(zip(groups, self.latest, strict=False)):
-            current, mark = group["lr"], marks[index]
-            if type(current) is float or not isinstance(current, torch.Tensor):
-                contested |= mark is not None and current != mark
-                marks[index] = group["lr"] = rate
-            elif (first := self._sharing.get(index)) is None or groups[first]["lr"] is not current:
-                contested |= mark is not None and _mark(current) != mark
-                marks[index] = _mark(current.fill_(rate))
-            elif self.group_rates[index] != self.group_rates[first]:
-                group["lr"] = current.clone().fill_(rate)
-        return contested
-
-    def _catch_up(self, groups: Sequence[Group]) -> None:
-        """With groups that were added or removed, and multipliers that were set by hand."""
+        Returns:
+            Whether there were any.
+        """
+        mults = [group.get(MULT) for group in groups]
+        if mults == self._mults:
+            return False
         if len(groups) < len(self.multipliers):
             self.adopt(groups)
-            return
+            return True
         before = [multiplier.mult for multiplier in self.multipliers]
         for group, multiplier in zip(groups, self.multipliers, strict=False):
             if group.get(MULT, multiplier.mult) != multiplier.mult:
                 multiplier.given = number(MULT, group[MULT])
         for group in groups[len(self.multipliers) :]:
-            self.multipliers.append(
-                multiplier := multiplier_of_new(group, groups, self.multipliers)
-            )
-            self._marks.append(None)
-            if is_marked(groups[0]):
-                multiplier.store(group)
+            self._add_group(group, groups)
         if before != [multiplier.mult for multiplier in self.multipliers]:
-            self._prepare(groups)
+            self._build_rates(groups)
         self._mults = [group.get(MULT) for group in groups]
+        return True
 
-    def _prepare(self, groups: Sequence[Group]) -> None:
+    def write(self, groups: Sequence[Group], rates: Sequence[float]) -> bool:
+        """Set each group's rate, and return whether something else had changed any."""
+        is_contested = False
+        for index, (group, rate) in enumerate(zip(groups, rates, strict=False)):
+            current = group["lr"]
+            is_tensor = type(current) is not float and isinstance(current, torch.Tensor)
+            if is_tensor and self._shares_tensor(groups, index):
+                # The earlier group has filled it. This one needs its own only for another rate.
+                if self.group_rates[index] != self.group_rates[self._sharing[index]]:
+                    group["lr"] = current.clone().fill_(rate)
+                continue
+            if self._marks[index] is not None and _mark(current) != self._marks[index]:
+                is_contested = True
+            if is_tensor:
+                current.fill_(rate)  # A compiled step reads this very tensor.
+            else:
+                group["lr"] = rate
+            self._marks[index] = _mark(group["lr"])
+        return is_contested
+
+    def _shares_tensor(self, groups: Sequence[Group], index: int) -> bool:
+        return index in self._sharing and groups[self._sharing[index]]["lr"] is groups[index]["lr"]
+
+    def _add_group(self, group: Group, groups: Sequence[Group]) -> None:
+        multiplier = multiplier_of_new(group, groups, self.multipliers)
+        self.multipliers.append(multiplier)
+        self._marks.append(None)
+        if is_marked(groups[0]):
+            multiplier.store(group)
+
+    def _build_rates(self, groups: Sequence[Group]) -> None:
         self.group_rates = []
         for index, (group, multiplier) in enumerate(zip(groups, self.multipliers, strict=True)):
-            start, given = multiplier.start, multiplier.given
-            if "lr_scale" in group and multiplier.mult:  # timm's layer decay
+            start = multiplier.start
+            given = multiplier.given
+            if "lr_scale" in group and multiplier.mult:  # This is timm's layer decay.
                 scale = number("lr_scale", group["lr_scale"])
-                start, given = start * scale, scale * (1 if given is None else given)
+                start *= scale
+                given = scale if given is None else scale * given
             self.group_rates.append(self.bound.rate(start, index, given, multiplier.implied))
-        # Groups that take the optimizer's default rate all hold one tensor.
-        firsts = {id(group["lr"]): index for index, group in reversed(list(enumerate(groups)))}
-        self._sharing = {
-            index: first
-            for index, g in enumerate(groups)
-            if (first := firsts[id(g["lr"])]) != index
-        }
+        # All the groups that took the optimizer's default rate hold one and the same tensor.
+        first_holders: dict[int, int] = {}
+        self._sharing = {}
+        for index, group in enumerate(groups):
+            first = first_holders.setdefault(id(group["lr"]), index)
+            if first != index:
+                self._sharing[index] = first
 
 
-def _mark(rate: Any) -> object:
-    """Something that changes when `rate` does, without a wait for its device.
-
-    `_version` is private, but it is how autograd itself notices a change in place.
-    """
-    return rate.item() if rate.is_cpu else (id(rate), rate._version)
+def _mark(rate: float | torch.Tensor) -> object:
+    """Return something that changes when the rate does, without a wait for its device."""
+    if type(rate) is float or not isinstance(rate, torch.Tensor):
+        return rate
+    return rate.item() if rate.is_cpu else (id(rate), _compat.count_of_changes(rate))

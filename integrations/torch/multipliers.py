@@ -6,89 +6,126 @@ from dataclasses import dataclass
 from lrlog.common.arguments import number
 from lrlog.integrations.torch.rates import Group
 
-# Kept in each group, where they survive a checkpoint.
+# These keys are kept in each group, where they survive a checkpoint.
 MULT = "lr_mult"
-_START = "lrlog_start_lr"  # its rate before any schedule
-_IMPLIED = "lrlog_implied_mult"  # present if its "lr_mult" was worked out, not given
+_START = "lrlog_start_lr"  # The group's rate before any schedule.
+_IMPLIED = "lrlog_implied_mult"  # It is present if lrlog worked "lr_mult" out.
 
 
 @dataclass
 class Multiplier:
+    """The factor between a schedule's rate and one group's.
+
+    Attributes:
+        start: The group's rate before any schedule.
+        implied: The ratio of that to the first group's.
+        given: The "lr_mult" that the user gave, which wins over `implied`.
+    """
+
     start: float
     implied: float = 1.0
     given: float | None = None
 
-    def store(self, group: Group) -> None:
-        group[_START] = self.start
-        if self.given is None:
-            group |= {MULT: self.implied, _IMPLIED: True}
-        else:
-            group[MULT] = self.given
-            group.pop(_IMPLIED, None)
-
     @property
     def mult(self) -> float:
+        """The factor in use."""
         return self.implied if self.given is None else self.given
+
+    def store(self, group: Group) -> None:
+        """Put it into a group, which may be a checkpoint's."""
+        group[_START] = self.start
+        group[MULT] = self.mult
+        if self.given is None:
+            group[_IMPLIED] = True
+        else:
+            group.pop(_IMPLIED, None)
 
 
 def is_marked(group: Group) -> bool:
+    """Return whether a multiplier has been stored in this group."""
     return _START in group
 
 
-def multipliers_of(groups: Sequence[Group], left: Sequence[float | None] = ()) -> list[Multiplier]:
-    """`left` has the rates as lrlog last saw them, which shows what the user has set since."""
-    multipliers = [_stored(group) for group in groups]
+def multipliers_of(
+    groups: Sequence[Group], saved_rates: Sequence[float | None] = ()
+) -> list[Multiplier]:
+    """Return each group's multiplier.
+
+    Args:
+        groups: The optimizer's groups.
+        saved_rates: The rates as lrlog last saw them, which shows what the user has set since.
+    """
+    multipliers = [_read(group) for group in groups]
     for group, multiplier in zip(groups, multipliers, strict=True):
         if MULT not in group:
             multiplier.implied = _ratio_to_first(multiplier.start, multipliers)
-    changed = {
-        index
-        for index, (group, rate) in enumerate(zip(groups, left, strict=False))
-        if is_marked(group) and "initial_lr" not in group and rate not in (None, float(group["lr"]))
-    }
-    rates = [float(group["lr"]) for group in groups] if changed else []
-    kept = [index for index, rate in enumerate(rates) if rate and index not in changed]
-    unit = (
-        rates[kept[0]] / (multipliers[kept[0]].mult or 1) if kept else next(filter(None, rates), 1)
-    )
-    for index in changed:
-        multipliers[index].start, multipliers[index].implied = rates[index], rates[index] / unit
+    pairs = enumerate(zip(groups, saved_rates, strict=False))
+    changed = {index for index, (group, saved) in pairs if _was_set_by_hand(group, saved)}
+    if changed:
+        _follow_changes(groups, multipliers, changed)
     return multipliers
 
 
 def multiplier_of_new(
     group: Group, groups: Sequence[Group], multipliers: Sequence[Multiplier]
 ) -> Multiplier:
-    """Of a group that joins `groups`. One that is a copy of another has that one's keys too."""
-    multiplier = _stored(group)
+    """Return the multiplier of a group that joins `groups`, whose own are `multipliers`."""
+    multiplier = _read(group)
     if not is_marked(group):
         multiplier.implied = _ratio_to_first(multiplier.start, multipliers)
         return multiplier
-    for other, source in zip(groups, multipliers, strict=False):
+    # It has lrlog's keys, so the user made it as a copy of another group, perhaps at another rate.
+    for original, source in zip(groups, multipliers, strict=False):
         if (source.start, source.mult) == (multiplier.start, multiplier.mult):
-            # Its rate stands beside the other's present one, not beside the first's start.
-            now = float(other["lr"])
-            ratio = float(group["lr"]) / (now or source.start or 1) if now or group["lr"] else 1.0
+            original_rate = float(original["lr"])
+            ratio = 1.0
+            if original_rate or group["lr"]:
+                ratio = float(group["lr"]) / (original_rate or source.start or 1)
             given = None if source.given is None else source.given * ratio
             return Multiplier(source.start * ratio, source.implied * ratio, given)
     return Multiplier(multiplier.start, given=multiplier.mult)
 
 
-def _stored(group: Group) -> Multiplier:
+def _read(group: Group) -> Multiplier:
     if group.get("lr") is None:
         raise ValueError(
-            "this optimizer sets its own rate (lr=None), so a schedule cannot; "
-            "for Adafactor, pass a number as lr, and relative_step=False"
+            "This optimizer sets its own rate (lr=None), so a schedule cannot. For Adafactor, pass "
+            "a number as lr, and relative_step=False."
         )
-    multiplier = Multiplier(
-        float(group[_START] if is_marked(group) else group.get("initial_lr") or group["lr"])
-    )
-    if MULT in group:
-        setattr(multiplier, "implied" if _IMPLIED in group else "given", number(MULT, group[MULT]))
+    start = group[_START] if is_marked(group) else group.get("initial_lr") or group["lr"]
+    multiplier = Multiplier(float(start))
+    if MULT in group and _IMPLIED in group:
+        multiplier.implied = number(MULT, group[MULT])
+    elif MULT in group:
+        multiplier.given = number(MULT, group[MULT])
     return multiplier
 
 
+def _was_set_by_hand(group: Group, saved_rate: float | None) -> bool:
+    has_scheduler = "initial_lr" in group
+    return is_marked(group) and not has_scheduler and saved_rate not in (None, float(group["lr"]))
+
+
+def _follow_changes(
+    groups: Sequence[Group], multipliers: Sequence[Multiplier], changed: set[int]
+) -> None:
+    """Give the `changed` groups the multipliers that their new rates imply.
+
+    A group that was left alone shows which rate a multiplier of 1 stands for. If there is none,
+    the first rate above 0 does.
+    """
+    rates = [float(group["lr"]) for group in groups]
+    unchanged = [index for index, rate in enumerate(rates) if rate and index not in changed]
+    if unchanged:
+        unit = rates[unchanged[0]] / (multipliers[unchanged[0]].mult or 1)
+    else:
+        unit = next(filter(None, rates), 1)
+    for index in changed:
+        multipliers[index].start = rates[index]
+        multipliers[index].implied = rates[index] / unit
+
+
 def _ratio_to_first(start: float, multipliers: Sequence[Multiplier]) -> float:
-    """A group at 0 beside others that are not is frozen, even if it is the first."""
+    """Compare with the first group above 0, because a group at 0 beside others is frozen."""
     first = next((multiplier.start for multiplier in multipliers if multiplier.start), None)
     return 1.0 if first is None else start / first

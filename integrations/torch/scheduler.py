@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from lrlog.integrations.torch import _compat
 from lrlog.integrations.torch.driver import Driver
 from lrlog.options import Options
 from lrlog.planning.binding import BoundSchedule
@@ -31,22 +32,24 @@ class LRScheduler(torch.optim.lr_scheduler.LRScheduler):
         *,
         steps_per_epoch: int | None = None,
     ) -> None:
-        self._driver = Driver(
-            BoundSchedule(Options(), as_source(schedule), RunLength(steps_per_epoch))
-        )
+        bound = BoundSchedule(Options(), as_source(schedule), RunLength(steps_per_epoch))
+        self._driver = Driver(bound)
         self._driver.adopt(optimizer.param_groups)
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        return self._driver.rates(self.optimizer.param_groups, self.last_epoch)
+        """Return each group's rate at the scheduler's present step."""
+        self._driver.refresh(self.optimizer.param_groups)
+        return [rate(self.last_epoch) for rate in self._driver.group_rates]
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values only: it loads without lrlog, and a resumed run may take a new schedule."""
+        """Return plain values, which load without lrlog, and also into another schedule."""
         return {key: value for key, value in super().state_dict().items() if key != "_driver"}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Load the state, and set the rates of the step that it holds."""
         super().load_state_dict(state_dict)
         groups = self.optimizer.param_groups
         self._driver.adopt(groups)
-        self._driver.drive(groups, self.last_epoch)
-        self._last_lr = self.get_lr()
+        self._driver.write(groups, self.get_lr())
+        _compat.set_last_rates(self, self.get_lr())

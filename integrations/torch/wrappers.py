@@ -1,88 +1,105 @@
-"""Which optimizer moves the weights, among wrappers of any name; and when, under DeepSpeed."""
+"""Finds the optimizers that move the weights, within wrappers and containers of any name."""
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch.optim import Optimizer
 
 from lrlog.common.messages import CannotFollow, not_an_optimizer
 from lrlog.common.packages import loaded
-from lrlog.integrations.torch.rates import Group
-
-_DISTRIBUTED = "torch.distributed.optim"
 
 
-def unwrap(optimizer: Any, outer: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
-    """Each optimizer within that makes updates, after its wrappers that save their own state."""
-    if isinstance(optimizer, loaded("transformers.trainer_pt_utils", "LayerWiseDummyOptimizer")):
+class Unwrapped(NamedTuple):
+    """An optimizer that makes updates.
+
+    Attributes:
+        optimizer: The optimizer.
+        wrappers: Those around it that have checkpoints of their own, from the outermost on.
+    """
+
+    optimizer: Optimizer
+    wrappers: tuple[Optimizer, ...] = ()
+
+    @property
+    def layers(self) -> tuple[Optimizer, ...]:
+        """The wrappers, and then the optimizer."""
+        return *self.wrappers, self.optimizer
+
+
+def unwrap(given: Any, wrappers: tuple[Optimizer, ...] = ()) -> Iterator[Unwrapped]:
+    """Yield each optimizer that makes updates: `given` itself, or those within it."""
+    if isinstance(given, loaded("transformers.trainer_pt_utils", "LayerWiseDummyOptimizer")):
         raise CannotFollow(
-            "a layer-wise optimizer updates each parameter during the backward pass, out of "
-            "lrlog's sight; use its plain form, such as galore_adamw"
+            "A layer-wise optimizer updates each parameter during the backward pass, out of "
+            "lrlog's sight. Use its plain form, such as galore_adamw."
         )
-    if _is_like_one(inner := getattr(optimizer, "optimizer", None)) and inner is not optimizer:
-        yield from unwrap(inner, outer)  # accelerate, Lightning and DeepSpeed
+    # Accelerate, Lightning and DeepSpeed all keep the real one under this name.
+    named_inner = getattr(given, "optimizer", None)
+    if _is_like_an_optimizer(named_inner) and named_inner is not given:
+        yield from unwrap(named_inner, wrappers)
         return
-    inners = [one for one in held_by(optimizer) if all(one is not o for o in (*outer, optimizer))]
-    if not has_hooks(optimizer):
-        if not inners or not (_is_like_one(optimizer) or hasattr(optimizer, "step")):
-            raise not_an_optimizer(optimizer)
+
+    outer_ids = {id(outer) for outer in (*wrappers, given)}
+    inners = [inner for inner in held_by(given) if id(inner) not in outer_ids]
+    if not has_hooks(given):
+        if not inners or not hasattr(given, "step"):
+            raise not_an_optimizer(given)
         for inner in inners:
-            yield from unwrap(inner, outer)
-    elif len(inners) == 1 and inners[0].param_groups[0] is optimizer.param_groups[0]:
-        yield from unwrap(inners[0], (*outer, optimizer))  # such as SAM, which may never `step`
-    elif (own := _stepped_by(optimizer, inners)) and not _shares_groups(optimizer, own):
-        # A container: its own groups hold a rate that need never reach a weight.
-        for inner in own:
-            yield from unwrap(inner, outer)
-        if _weights(optimizer).difference(*map(_weights, own)):
-            yield *outer, optimizer
+            yield from unwrap(inner, wrappers)
+    elif len(inners) == 1 and _group_ids(*inners) == _group_ids(given):
+        # Such a wrapper, like SAM, may never have its own `step` called.
+        yield from unwrap(inners[0], (*wrappers, given))
     else:
-        yield *outer, optimizer
+        yield from _unwrap_container(given, _stepped_by(given, inners), wrappers)
 
 
-def parts_of(optimizer: Any) -> list[Any]:
-    """The optimizers within whose groups, in turn, are this one's. A load may undo that."""
+def _unwrap_container(
+    container: Optimizer, inners: list[Any], wrappers: tuple[Optimizer, ...]
+) -> Iterator[Unwrapped]:
+    """Yield the inner optimizers that have groups of their own, and the container if it is used.
+
+    The container's groups hold a rate that reaches no weight, unless it shares them with the inner
+    optimizers or updates some weights itself.
+    """
+    if _group_ids(*inners) <= _group_ids(container):
+        yield Unwrapped(container, wrappers)
+        return
+    for inner in inners:
+        yield from unwrap(inner, wrappers)
+    if _weight_ids(container) - _weight_ids(*inners):
+        yield Unwrapped(container, wrappers)
+
+
+def parts_of(optimizer: Optimizer) -> list[Any]:
+    """Return the inner optimizers whose groups, in this order, are exactly this optimizer's.
+
+    Loading a state may give them new groups, which are then the ones that move the weights.
+    """
     inners = _stepped_by(optimizer, held_by(optimizer))
-    places = {id(group): index for index, group in enumerate(optimizer.param_groups)}
-    if not _shares_groups(optimizer, inners):
+    if _group_ids(*inners) != _group_ids(optimizer):
         return []
+    places = {id(group): index for index, group in enumerate(optimizer.param_groups)}
     return sorted(inners, key=lambda inner: places[id(inner.param_groups[0])])
 
 
-def _shares_groups(wrapper: Any, inners: list[Any]) -> bool:
-    theirs = [id(group) for inner in inners for group in inner.param_groups]
-    return sorted(theirs) == sorted(map(id, wrapper.param_groups))
-
-
-def _stepped_by(wrapper: Any, inners: list[Any]) -> list[Any]:
-    """ZeroRedundancyOptimizer hands its rates on, to one that has only this rank's weights."""
-    if not inners or isinstance(wrapper, loaded(_DISTRIBUTED, "ZeroRedundancyOptimizer")):
-        return []
-    weights = _weights(wrapper)
-    return [inner for inner in inners if _weights(inner) & weights]
-
-
-def _weights(optimizer: Any) -> set[int]:
-    return {id(weight) for group in optimizer.param_groups for weight in group["params"]}
-
-
-def _is_like_one(value: Any) -> bool:
-    return hasattr(type(value), "step") and isinstance(getattr(value, "param_groups", None), list)
-
-
-def held_by(wrapper: Any) -> list[Any]:
-    found = {}
+def held_by(wrapper: object) -> list[Any]:
+    """Return the optimizers among an object's attributes, and in its lists and dicts."""
+    found: dict[int, Any] = {}
     for value in getattr(wrapper, "__dict__", {}).values():
-        listed = value.values() if type(value) is dict else value
-        for item in listed if isinstance(value, list | tuple) or type(value) is dict else [value]:
-            if _is_like_one(item):
-                found[id(item)] = item
+        if type(value) is dict:
+            items = list(value.values())
+        elif isinstance(value, list | tuple):
+            items = list(value)
+        else:
+            items = [value]
+        found |= {id(item): item for item in items if _is_like_an_optimizer(item)}
     return list(found.values())
 
 
-def has_hooks(optimizer: Any) -> bool:
-    """Many wrappers descend from `Optimizer`, but never call its constructor."""
+def has_hooks(optimizer: object) -> bool:
+    """Return whether hooks can be registered. Many wrappers skip `Optimizer`'s constructor."""
     if isinstance(optimizer, torch.optim.Optimizer):
         with contextlib.suppress(AttributeError):
             optimizer.register_state_dict_post_hook(print).remove()
@@ -90,23 +107,23 @@ def has_hooks(optimizer: Any) -> bool:
     return False
 
 
-class Slices:
-    """For one update, ZeRO calls `step` once for each flat slice of the weights, in order."""
+def _stepped_by(wrapper: Optimizer, inners: list[Any]) -> list[Any]:
+    """Return the inner optimizers that update the wrapper's weights at rates of their own."""
+    # This one hands its rates on, to an optimizer that has only this rank's weights.
+    if isinstance(wrapper, loaded("torch.distributed.optim", "ZeroRedundancyOptimizer")):
+        return []
+    weight_ids = _weight_ids(wrapper) if inners else set()
+    return [inner for inner in inners if _weight_ids(inner) & weight_ids]
 
-    def __init__(self) -> None:
-        self._seen: list[int] = []
-        self._is_complete = False
 
-    def is_first(self, groups: list[Group]) -> bool:
-        """Whether this call of `step`, with these groups, begins an update."""
-        stepped = [group["params"] for group in groups if group["params"]]
-        if len(stepped) != 1 or len(stepped[0]) != 1:
-            return True
-        weights = id(stepped[0][0])
-        if weights not in self._seen:
-            if self._is_complete:  # the optimizer has been given other weights
-                self._seen, self._is_complete = [], False
-            self._seen.append(weights)
-        elif weights == self._seen[0]:
-            self._is_complete = True
-        return weights == self._seen[0]
+def _group_ids(*optimizers: Optimizer) -> set[int]:
+    return {id(group) for optimizer in optimizers for group in optimizer.param_groups}
+
+
+def _weight_ids(*optimizers: Optimizer) -> set[int]:
+    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+    return {id(weight) for group in groups for weight in group["params"]}
+
+
+def _is_like_an_optimizer(value: object) -> bool:
+    return hasattr(type(value), "step") and isinstance(getattr(value, "param_groups", None), list)

@@ -5,40 +5,24 @@ outside it. A surprise within lrlog then costs a warning, and never the run.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import TracebackType
+from typing import Literal
 
-from lrlog.common.messages import log
+from lrlog.common.messages import Warnings
 
 DEBUG_VARIABLE = "LRLOG_DEBUG"  # When it is set, as in lrlog's tests, a guard hides nothing.
 
-_REACHES_USER = "lrlog_reaches_user"  # The attribute that marks an error which a guard lets pass.
+_MARK = "lrlog_reaches_user"  # An error with this attribute is meant for the user.
+_WARNING = (
+    "An error occurred within lrlog, and training goes on: %r. %s To see where it occurred, run "
+    "again with %s=1."
+)
 
 
 class ReachesUser(Exception):
     """The base class of errors that lrlog raises on purpose, and that a guard lets pass."""
 
     lrlog_reaches_user = True
-
-
-def let_through(error: Exception) -> None:
-    """Mark an error of any class, so that a guard lets it pass."""
-    vars(error)[_REACHES_USER] = True
-
-
-@contextmanager
-def errors_reach_user() -> Iterator[None]:
-    """Let any error in the block pass the guards around it.
-
-    This is for checking the user's arguments, and for setting the rate under `schedule=`, where
-    to go on would be to train at the wrong rate.
-    """
-    try:
-        yield
-    except Exception as error:
-        let_through(error)
-        raise
 
 
 class Guard:
@@ -48,7 +32,8 @@ class Guard:
 
     Args:
         consequence: A sentence that tells the user what a failure costs.
-        lets_pass: Of the errors that are meant for the user, the classes that may reach them.
+        lets_pass: Of the errors that are meant for the user, the class that may reach them.
+        warnings: Guards that share this give only one warning between them.
 
     Attributes:
         has_failed: Whether it has caught an error.
@@ -58,10 +43,21 @@ class Guard:
         self,
         consequence: str = "The learning rate may be missing from the logs from here on.",
         lets_pass: type[Exception] = Exception,
+        warnings: Warnings | None = None,
     ) -> None:
         self.has_failed = False
         self._consequence = consequence
         self._lets_pass = lets_pass
+        self._warnings = warnings or Warnings()
+
+    @property
+    def has_warned(self) -> bool:
+        """Whether this guard, or one that shares its warning, has caught an error."""
+        return self._warnings.has_given(_WARNING)
+
+    def for_part(self, consequence: str) -> "Guard":
+        """Return a guard for one part of the same logger, which can fail by itself."""
+        return Guard(consequence, self._lets_pass, self._warnings)
 
     def __enter__(self) -> None:
         pass
@@ -72,20 +68,31 @@ class Guard:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> bool:
-        if not isinstance(error, Exception):
+        if error is None or not isinstance(error, Exception):
             return False
-        is_meant_for_user = getattr(error, _REACHES_USER, False)
-        if is_meant_for_user and isinstance(error, self._lets_pass):
+        if getattr(error, _MARK, False):
+            if isinstance(error, self._lets_pass):
+                return False
+        elif os.environ.get(DEBUG_VARIABLE):
             return False
-        if os.environ.get(DEBUG_VARIABLE) and not is_meant_for_user:
-            return False
-        if not self.has_failed:
-            self.has_failed = True
-            log.warning(
-                "An error occurred within lrlog, and training goes on: %r. %s To see where it "
-                "occurred, run again with %s=1.",
-                error,
-                self._consequence,
-                DEBUG_VARIABLE,
-            )
+        self.has_failed = True
+        self._warnings.once(_WARNING, error, self._consequence, DEBUG_VARIABLE)
         return True
+
+
+class ErrorsReachUser(Guard):
+    """Takes a guard's place where any error must reach the user, through the guards around it.
+
+    That is so for checking the user's arguments, and for setting the rate under `schedule=`,
+    where to go on would be to train at the wrong rate.
+    """
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> Literal[False]:
+        if isinstance(error, Exception):
+            vars(error)[_MARK] = True
+        return False

@@ -86,6 +86,10 @@ class Warnings:
     def __init__(self) -> None:
         self._given: set[object] = set()
 
+    def has_given(self, message: str) -> bool:
+        """Return whether this warning has been given, about nothing in particular."""
+        return (message, None) in self._given
+
     def once(self, message: str, *details: object, about: object = None) -> None:
         """Warn, unless `message` was given before `about` the same, whatever its `details` were."""
         if (message, about) not in self._given:

@@ -1,1 +1,1 @@
-"""From the rule to the sinks: buffers, threads and retries."""
+"""From the rule to the sinks: choosing them, queueing their points, and retrying."""

@@ -1,4 +1,4 @@
-"""Carries points from the training thread to one sink, and retries until it has them."""
+"""The queue and the thread that carry points from training to one sink."""
 
 import contextlib
 import math
@@ -7,254 +7,318 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from lrlog.common.arguments import is_number
+from lrlog.common.background import Alarm, Backoff, let_other_threads_run, take
 from lrlog.common.messages import log
-from lrlog.delivery import workers
-from lrlog.delivery.arrays import Buffer, PointArray, as_points
 from lrlog.delivery.handover import Handover
 from lrlog.points import Point
 from lrlog.sinks.base import Refused, Run, Sink
 
-MAX_BUFFERED = 200_000  # points a sink, which take 8 MB
-_FIRST_RETRY, _LAST_RETRY, _LAST_RETRY_AT_CLOSE = 0.2, 8.0, 1.0  # seconds apart
+MAX_QUEUED = 200_000  # Points, which take about 30 MB. Past that, the oldest are dropped.
+_BACKLOG = 10_000  # Points. With this many, a sink writes at once, whatever its interval.
 
-_open: dict[int, "Channel"] = {}  # by the id of the sink
+# The seconds between two attempts at a failing sink, which double from the first to the last.
+_FIRST_RETRY = 0.2
+_LAST_RETRY = 8.0
+_LAST_RETRY_AT_CLOSE = 1.0
 
 
 class Channel:
-    """A bounded buffer before one sink. Loggers that share a sink share its channel."""
+    """A bounded queue before one sink, and the thread that writes it out in rounds.
 
-    @classmethod
-    def acquire(cls, sink: Sink) -> "Channel":
-        with workers.lock:
-            channel = _open.get(id(sink))
-            if channel is None or channel._inherited:
-                channel = _open[id(sink)] = cls(sink)
-            channel._users += 1
-        try:
-            with channel._opening:  # outside the table's lock: opening a sink may take long
-                channel._start()
-        except BaseException:
-            channel.release(0.0)
-            raise
-        return channel
+    A round that fails is repeated until the sink has the points. A sink that is not `thread_safe`
+    has no thread, and its rounds run on the training thread. Loggers that share a sink share its
+    channel, so get one with `acquire`, and give it back with `release`.
+
+    Attributes:
+        sink: The destination.
+        alarm: When the next round is due.
+        problem: Why the sink is failing, for as long as it is.
+        handover: The shortcut for the newest points, if the sink shares the user's rows.
+    """
 
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
-        self.buffer = Buffer()
-        self.pending_calls: deque[Callable[[], None]] = deque()  # they go before the next batch
-        self.problem: str | None = None  # why the sink is failing, while it is
-        self.stopped = False
+        self.alarm = Alarm()
+        self.problem: str | None = None
         self.handover: Handover | None = None
-        self._batch_size = math.ceil(_setting(sink, "batch_size"))
-        self.due = time.monotonic() + Sink.interval
-        self._batch: Sequence[Point] = ()  # taken from the buffer and not yet written
-        self._sources: list[Callable[[], None]] = []  # each puts a logger's updates to the rule
-        self._dropped = self._users = 0
-        self._pid = os.getpid()
-        self._started = self._refused = self._is_closing = False
-        self._retry = 0.0
-        self._give_up_at: float | None = None  # set by the last release
-        self._asked = self._answered = 0  # requests to catch up, and how many were met
-        self._worker: workers.Worker | None = None
-        self._opening, self._taking = threading.Lock(), threading.Lock()
+
+        self._queue: deque[Point] = deque(maxlen=MAX_QUEUED)
+        self._calls: deque[Callable[[], None]] = deque()  # These go before the next batch.
+        self._batch: Sequence[Point] = ()  # It has left the queue, and is not yet written.
+        self._dropped = 0
+
+        self._has_thread = type(sink).thread_safe
+        self._backoff = Backoff()
+        self._retry_wait = 0.0
+        self._is_refused = False
+
+        self._users = 0
+        self._opening = threading.Lock()
+        self._is_open = False
+        self._give_up_at: float | None = None  # The last user's `release` sets it.
+        self._is_closing = False
+        self._is_stopped = False
+
         self._progress = threading.Condition()
-        self._rest = workers.Rest(lambda: self._wake(after=_setting(sink, "interval")))
+        self._flushes_requested = 0
+        self._flushes_done = 0
 
-    def _start(self) -> None:
-        if not self._started:
-            self.sink.open()
-            self._started = True
-            if type(self.sink).thread_safe:
-                self._worker = workers.Worker.assign(type(self.sink), self)
-
-    @property
-    def _inherited(self) -> bool:
-        """Whether this is a forked child's copy, which has no worker and must write nothing."""
-        return self._pid != os.getpid()
+    @classmethod
+    def acquire(cls, sink: Sink) -> "Channel":
+        """Return the sink's channel, and open the sink if no other logger has."""
+        with _table.lock:
+            channel = _table.channels.get(id(sink)) or cls(sink)
+            _table.channels[id(sink)] = channel
+            channel.add_user()
+        try:
+            channel.open()  # This may take long, so it must not hold the table's lock.
+        except BaseException:
+            channel.release(give_up_at=0.0)
+            raise
+        return channel
 
     @property
     def undelivered(self) -> int:
-        return 0 if self._inherited else self._dropped + len(self._batch) + len(self.buffer)
+        """The number of points that the sink has not got."""
+        return self._dropped + len(self._batch) + len(self._queue)
 
-    def begin(self, run: Run, source: Callable[[], None], sleepers: set[Any]) -> None:
-        """At a logger's first update. However slow the sink's pace, its first round comes soon."""
-        self._sources.append(source)
-        self._rest.sleepers.append(sleepers)
+    def add_user(self) -> None:
+        """Count one more logger. The caller holds the table's lock."""
+        self._users += 1
+
+    def open(self) -> None:
+        """Open the sink and start its thread, unless that has been done."""
+        with self._opening:
+            if self._is_open:
+                return
+            self.sink.open()
+            self._is_open = True
+            if self._has_thread:
+                name = f"lrlog {type(self.sink).__name__}"
+                threading.Thread(target=self._write_until_stopped, name=name, daemon=True).start()
+
+    def begin(self, run: Run) -> None:
+        """Tell the sink of a logger's first update."""
         try:
             self.sink.begin_run(run)
         except Exception as error:
             self._refuse(f"{type(error).__name__}: {error}")
         if self.sink.shares_rows is True and not self.handover:
-            self.handover = Handover(self.sink, self._collect)
-        self._wake(after=min(_setting(self.sink, "interval"), Sink.interval))
+            self.handover = Handover(self.sink)
+        # However long the sink's interval is, the first points should show soon.
+        self.alarm.ring_within(min(self._interval, Sink.interval))
 
-    def take(self, points: PointArray) -> None:
-        self.buffer.extend(points)
+    def put(self, points: Sequence[Point]) -> None:
+        """Queue points for the sink. This runs on the training thread, at each recorded update."""
+        queued = len(self._queue) + len(points)
+        self._queue.extend(points)
         if self.handover:
-            self.handover.take(points)
-
-    def hand_over(self, trainer_logs: bool) -> None:
-        if self.handover and self.problem is None and not self._inherited:
-            if trainer_logs:
-                self.handover.now(trainer_logs)
-            else:
-                self.handover.if_affordable()
-
-    def _refuse(self, why: str) -> None:
-        self._refused, self.problem = True, why
-        log.warning("%r gets no more points, and training goes on: %s", self.sink, why)
-
-    def apply_backpressure(self) -> None:
-        """Keep the buffer within its bound. The training thread calls this now and then."""
-        if not self._worker and self.due <= time.monotonic() and not self._inherited:
-            self.work()
-        if len(self.buffer) < MAX_BUFFERED // 10:
-            return
-        if self._inherited:
-            self.buffer.pop(len(self.buffer))
-        elif len(self.buffer) > MAX_BUFFERED:
-            if not self._dropped and not self._refused:
-                log.warning("%r is too far behind; dropping its oldest points", self.sink)
-            self._dropped += len(self._pop(len(self.buffer) - MAX_BUFFERED))
-        elif self.problem is None:
+            self.handover.note(points)
+        if self._backoff.is_idle:
             self._wake()
-            time.sleep(0)  # it may lag only for want of the GIL, so hand that over
+        if queued >= min(_BACKLOG, MAX_QUEUED):
+            self._handle_backlog(queued)
 
-    def _collect(self) -> None:
-        for source in self._sources:
-            source()
+    def call_soon(self, call: Callable[[], None]) -> None:
+        """Queue a call to the sink, such as one that writes settings, ahead of the points."""
+        self._calls.append(call)
+        self._wake()
+
+    def write_if_due(self) -> None:
+        """Run a round on this thread if one is due. This is for a sink that has no thread."""
+        if self.alarm.due <= time.monotonic():
+            self.run_round()
 
     def request_flush(self) -> None:
-        """Ask for all that is buffered to be written now. `wait` waits for that."""
-        if not self._inherited:
-            with self._progress:
-                self._asked += 1
-                self._retry = 0.0
-                self._wake()
+        """Ask for all that is queued to be written now. `wait` waits for that."""
+        with self._progress:
+            self._flushes_requested += 1
+            self._retry_wait = 0.0
+        self.alarm.ring_within(0)
 
-    def release(self, give_up_at: float, source: object = None) -> None:
-        """Like `request_flush`; and the last user's release closes the sink.
+    def release(self, give_up_at: float) -> None:
+        """Request a flush, and have the sink closed if this was its last logger.
 
-        A failing sink is retried until `give_up_at`.
+        Args:
+            give_up_at: Until when to retry a failing sink, by `time.monotonic`.
         """
-        with workers.lock:
+        with _table.lock:
             self._users -= 1
-            self._sources = [other for other in self._sources if other != source]
-            if not self._users and not self._inherited:
+            if not self._users:
                 self._give_up_at = give_up_at
-                del _open[id(self.sink)]
+                del _table.channels[id(self.sink)]
         self.request_flush()
 
     def wait(self, deadline: float) -> bool:
-        """Wait for the last `request_flush` or `release`. Returns whether it was met in full."""
-        if self._inherited:
-            return True
-        asked, closing = self._asked, self._give_up_at is not None
+        """Wait for the latest flush or release, and return whether the sink has every point."""
+        requested = self._flushes_requested
+        must_stop = self._give_up_at is not None
 
-        def is_met() -> bool:
-            return self.stopped or (not closing and self._answered >= asked)
+        def is_done() -> bool:
+            return self._is_stopped or (not must_stop and self._flushes_done >= requested)
 
-        while not self._worker and not is_met() and (not self.due or self.due <= deadline):
-            time.sleep(max(self.due - time.monotonic(), 0))
-            self.work()
+        if self._has_thread:
+            seconds = min(deadline - time.monotonic(), threading.TIMEOUT_MAX)
+            with self._progress:
+                self._progress.wait_for(is_done, seconds)
+        else:
+            while not is_done() and self.alarm.due <= max(deadline, time.monotonic()):
+                self.alarm.wait()
+                self.run_round()
+        is_safe_anyway = self._is_closing and self.sink.finishes_alone is True
+        return (is_done() or is_safe_anyway) and self.problem is None and not self._dropped
+
+    def run_round(self) -> None:
+        """Write what is queued, and set the alarm for the next round."""
+        self.alarm.clear()
         with self._progress:
-            patience = deadline - time.monotonic() if self._worker else 0
-            in_time = self._progress.wait_for(is_met, min(patience, threading.TIMEOUT_MAX))
-        in_time |= self._is_closing and self.sink.finishes_alone is True
-        return in_time and self.problem is None and not self._dropped
+            requested = self._flushes_requested
+            give_up_at = self._give_up_at
+        is_last = give_up_at is not None
+        had_work = bool(self._queue or self._calls or self._batch)
 
-    def work(self) -> None:
-        """One round of writing."""
-        with self._progress:
-            asked, give_up_at, self.due = self._asked, self._give_up_at, math.inf
-        closing = give_up_at is not None
-        self._collect()
-        had_work = bool(self.buffer or self.pending_calls or len(self._batch)) or not self._worker
-        done = self._refused or self._attempt(closing, urgent=asked > self._answered)
-        longest = _LAST_RETRY_AT_CLOSE if closing else _LAST_RETRY
-        self._retry = 0.0 if done else min(2 * self._retry or _FIRST_RETRY, longest)
-        due = time.monotonic() + (
-            self._retry or self._rest.after(had_work, _setting(self.sink, "interval"))
-        )
-        stopping = give_up_at is not None and (done or due > give_up_at)
-        if stopping and self.problem is not None:
-            with contextlib.suppress(Exception, SystemExit):  # already reported
+        is_urgent = requested > self._flushes_done
+        is_done = self._is_refused or self._attempt(is_last, is_urgent)
+        if is_done:
+            self._retry_wait = 0.0
+            wait = self._backoff.next_wait(self._interval, had_work or not self._has_thread)
+        else:
+            longest = _LAST_RETRY_AT_CLOSE if is_last else _LAST_RETRY
+            self._retry_wait = min(2 * self._retry_wait or _FIRST_RETRY, longest)
+            self._backoff.reset()  # New points must not cut the wait short.
+            wait = self._retry_wait
+        self.alarm.ring_within(wait)
+
+        must_stop = give_up_at is not None and (is_done or time.monotonic() + wait > give_up_at)
+        if must_stop and self.problem is not None:
+            with contextlib.suppress(Exception, SystemExit):  # Its failure has been reported.
                 self._close_sink()
         with self._progress:
-            self.due, self.stopped = min(self.due, due), stopping
-            if done:
-                self._answered = asked
+            self._is_stopped = must_stop
+            if is_done:
+                self._flushes_done = requested
             self._progress.notify_all()
 
-    def _wake(self, after: float = 0.0) -> None:
-        """Have a round begin within so many seconds.
+    @property
+    def _interval(self) -> float:
+        return _number_from(self.sink, "interval")
 
-        Never without need: while a thread waits for the GIL, each release costs a system call.
-        """
-        if self._inherited:
-            return
-        with self._progress:
-            due = after and time.monotonic() + after
-            if due < self.due:
-                self.due = due
-                if self._worker:
-                    self._worker.wake.set()
+    def _wake(self) -> None:
+        if self.problem is None:
+            self._backoff.reset()
+            self.alarm.ring_within(self._interval)
 
-    def _attempt(self, closing: bool, urgent: bool) -> bool:
-        """Write what is buffered. Returns False if that is worth trying again."""
+    def _handle_backlog(self, queued: int) -> None:
+        """Count the points that the full queue has dropped, or help the sink to catch up."""
+        if queued > MAX_QUEUED:
+            if not self._dropped and not self._is_refused:
+                log.warning(
+                    "%r is too far behind, so lrlog is dropping its oldest points. The journal "
+                    "still gets them.",
+                    self.sink,
+                )
+            self._dropped += queued - MAX_QUEUED
+        elif self.problem is None:
+            self.alarm.ring_within(0)
+            let_other_threads_run()
+
+    def _write_until_stopped(self) -> None:
+        while not self._is_stopped:
+            self.alarm.wait()
+            self.run_round()
+
+    def _attempt(self, is_last: bool, is_urgent: bool) -> bool:
+        """Try to write what is queued. Return False if that failed and is worth another try."""
         try:
             if self.handover:
-                self.handover.now()
-            self._write_buffered()
-            self.sink.write_held(urgent or closing or self.problem is not None)
-            if closing:
+                self.handover.send()
+            self._write_queued()
+            self.sink.write_held(is_urgent or is_last or self.problem is not None)
+            if is_last:
                 self._is_closing = True
                 self._close_sink()
         except Refused as error:
             self._refuse(str(error))
         except Exception as error:
-            first, self.problem = self.problem is None, f"{type(error).__name__}: {error}"
-            if first:
-                log.warning(
-                    "%r failed; retrying while training goes on: %s", self.sink, self.problem
-                )
+            self._note_failure(error)
             return False
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and not self._worker:
-                self._wake()
+            if isinstance(error, KeyboardInterrupt) and not self._has_thread:
+                # Nothing shows whether the sink took this update, and it must not arrive twice.
+                self._batch = ()
+                self.alarm.ring_within(0)
                 raise
-            self._refuse(f"it raised {error!r}")
+            self._refuse(f"It raised {error!r}.")
         else:
             self.problem = None
         return True
 
-    def _write_buffered(self) -> None:
+    def _write_queued(self) -> None:
         # What arrives meanwhile waits for the next round, or a slow sink would never rest.
-        due = len(self.buffer)
-        while self.pending_calls:
-            self.pending_calls[0]()
-            self.pending_calls.popleft()
-        while len(self._batch) or (due := min(due, len(self.buffer))):  # some may have been dropped
-            if not len(self._batch):
-                array = self._pop(min(due, self._batch_size))
-                self._batch = as_points(array)
-                due -= len(array)
+        remaining = len(self._queue)
+        while self._calls:
+            self._calls[0]()
+            self._calls.popleft()
+        while self._batch or (remaining > 0 and self._queue):
+            if not self._batch:
+                self._batch = self._take_batch(remaining)
+                remaining -= len(self._batch)
             self.sink.write(self._batch)
             self._batch = ()
 
-    def _pop(self, count: int) -> PointArray:
-        with self._taking:
-            return self.buffer.pop(count)
+    def _take_batch(self, most: int) -> list[Point]:
+        most = min(most, math.ceil(_number_from(self.sink, "batch_size")))
+        if self._has_thread:
+            return take(self._queue, most)
+        # On the training thread, Ctrl-C may interrupt a batch, so that holds only one update.
+        batch = [self._queue.popleft()]
+        while len(batch) < most and self._queue and self._queue[0].step == batch[0].step:
+            batch.append(self._queue.popleft())
+        return batch
+
+    def _note_failure(self, error: Exception) -> None:
+        is_new_outage = self.problem is None
+        self.problem = f"{type(error).__name__}: {error}"
+        if is_new_outage:
+            log.warning(
+                "%r failed, and lrlog is retrying while training goes on: %s",
+                self.sink,
+                self.problem,
+            )
+
+    def _refuse(self, reason: str) -> None:
+        self._is_refused = True
+        self.problem = reason
+        log.warning("%r gets no more points, and training goes on: %s", self.sink, reason)
 
     def _close_sink(self) -> None:
-        if id(self.sink) not in _open:  # a worker that outlived `close` may have a successor
+        # If this thread has outlived its logger's `close`, another logger may use the sink by now.
+        if id(self.sink) not in _table.channels:
             self.sink.close()
 
 
-def _setting(sink: Sink, name: str) -> float:
-    """A sink may use the name for something of its own, which is then no concern of ours."""
-    value: Any = getattr(sink, name)
-    return float(value if is_number(value) and 0 < value < 1e9 else getattr(Sink, name))
+def _number_from(sink: Sink, name: str) -> float:
+    """Return a sink's numeric setting, or the default if its class uses the name otherwise."""
+    value = getattr(sink, name)
+    if is_number(value) and 0 < value < math.inf:
+        return float(value)
+    return float(getattr(Sink, name))
+
+
+class _ChannelTable:
+    """The open channels, by the id of their sink."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Start afresh, as a forked child must: it has none of its parent's threads."""
+        self.lock = threading.RLock()
+        self.channels: dict[int, Channel] = {}
+
+
+_table = _ChannelTable()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_table.reset)

@@ -1,1 +1,1 @@
-"""From `schedule=` to each group's rate, and what is known of a run ahead of its updates."""
+"""Fits `schedule=` to a run, and describes what is known of a run ahead of its updates."""

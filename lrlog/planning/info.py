@@ -1,4 +1,4 @@
-"""How an adapter describes its schedule."""
+"""How an adapter describes what lies ahead of its optimizer's rate."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,24 +6,27 @@ from dataclasses import dataclass, field
 from lrlog.analysis.evidence import Evidence
 from lrlog.planning.binding import Rate
 
-PlanRow = tuple[int, int | None, Mapping[str, float]]  # a step, its epoch, and the rates by tag
+PlanRow = tuple[int, int | None, Mapping[str, float]]  # A step, its epoch, and the rates by tag.
 
 
 @dataclass
 class ScheduleInfo:
     """What an adapter knows of its optimizer's rate ahead of the updates. See `Recorder.describe`.
 
+    An adapter gives either `rows` and what follows it, or `driven` and what follows that.
+
     Attributes:
         rows: The curve, in rising order: a step, its epoch or None, and a rate for each tag. They
-            are read only for `plan=True`, and an exception means that there is no plan.
+            are read only for `plan=True` or if `is_pure`. An exception means that there is no plan.
         length: The step at which the schedule ends, if that is known.
-        unknown: Why there are no rows; empty if they may yet come.
-        evidence: What else is known of its scheduler, for the checks, by its prefix.
-        is_pure: Whether the rows may be read unasked, for the checks alone.
-        is_in_step: Whether the run's length is this optimizer's; by default, if it is alone.
-        driven: In place of those, where lrlog's `schedule=` sets the rate: each tag's.
-        starts: Each such group's rate before any schedule.
-        first: The step of the next update, if it is driven.
+        unknown: Why there are no rows. Leave it empty if they may yet come.
+        evidence: What else is known of the scheduler, for the checks, by tag prefix.
+        is_pure: Whether reading the rows has no effect, so that the checks may do so unasked.
+        is_in_step: Whether the run's length is this optimizer's. By default that is so if it is
+            the logger's only optimizer.
+        driven: The rate of each tag, where lrlog's `schedule=` sets it.
+        starts: The rate of each of those groups before any schedule.
+        first: The step of the next update.
     """
 
     rows: Iterable[PlanRow] | None = None

@@ -4,18 +4,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
+from lrlog.common.guard import ReachesUser
+
 
 @dataclass(frozen=True)
 class RunLength:
-    """In one optimizer's updates. Each shift leads from the run's step to another count.
+    """A run's length in one optimizer's updates, and how a trainer's counts relate to its step.
+
+    The run's step counts all of a model's updates, over all fits and optimizers. Add a shift to it
+    to get another count.
 
     Attributes:
-        steps_per_epoch: In the epoch under way.
+        steps_per_epoch: The updates in the epoch that is under way.
         total_steps: The run's step at which the fit ends.
-        epoch_shift: To the fit's own step, had all its epochs been as long as this one.
-        count_shift: To the optimizer's own count.
-        limit_shift: To the count that limits the fit, where that is not the epoch.
-        carried: The optimizer's updates before the fit's own step 0.
+        epoch_shift: It leads to the fit's own step, had all its epochs been as long as this one.
+        count_shift: It leads to the optimizer's own count.
+        limit_shift: It leads to the count that limits the fit, such as Lightning's `max_steps`.
+            It is None if the epochs limit the fit.
+        carried: The updates that the optimizer made before the fit's own step 0.
     """
 
     steps_per_epoch: float | None = None
@@ -26,30 +32,42 @@ class RunLength:
     carried: int = 0
 
 
-Estimate = Callable[[int], RunLength]  # as it stands before the run's update of that number
+# Given the step of the next update, it returns the length as a trainer estimates it by then.
+Estimate = Callable[[int], RunLength]
 
 
 class Pace:
-    """The updates that an optimizer makes for each batch, where the user's code decides that."""
+    """Measures how many updates an optimizer makes per batch, where the user's code decides that.
+
+    Attributes:
+        value: The pace so far. Until there is a measurement, it is the guess.
+    """
 
     def __init__(self, guess: Fraction = Fraction(1)) -> None:
         self.value = guess
         self._first: tuple[int, int] | None = None
 
     def see(self, count: int, batch: int) -> None:
-        """Update number `count` is the first of the batch with this number."""
-        if self._first and count > self._first[0] and batch > self._first[1]:
-            self.value = Fraction(count - self._first[0], batch - self._first[1])
-            return
-        self._first = count, batch
+        """Note that the optimizer's update number `count` is the first of this batch."""
+        if self._first is not None:
+            first_count, first_batch = self._first
+            if count > first_count and batch > first_batch:
+                self.value = Fraction(count - first_count, batch - first_batch)
+                return
+        self._first = (count, batch)
         if batch:
             self.value = Fraction(count + 1, batch + 1)
 
 
+class UnknownEpochLength(ReachesUser, ValueError):
+    """A recipe cannot be applied, because nothing says how long an epoch is."""
+
+
 def known_epoch_length(steps_per_epoch: float | None) -> float:
+    """Return the length of an epoch for a recipe, or raise if it is not known."""
     if not steps_per_epoch:
-        raise ValueError(
-            "a recipe counts in epochs, and the length of an epoch is not known here; "
-            "pass steps_per_epoch=, in updates"
+        raise UnknownEpochLength(
+            "A recipe counts in epochs, and the length of an epoch is not known here. To give it "
+            "in updates, pass steps_per_epoch=."
         )
     return steps_per_epoch

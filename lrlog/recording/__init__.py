@@ -1,1 +1,1 @@
-"""The training thread's side: the recorder, its adapters, the ranks and the program's exit."""
+"""The training thread's side of a logger: the recorder, and the adapters that report to it."""

@@ -1,4 +1,4 @@
-"""What an adapter is."""
+"""The interface between one optimizer and a `Recorder`."""
 
 from typing import Any
 
@@ -9,16 +9,17 @@ class Adapter:
     Attributes:
         count: The number of updates so far. Keep it current.
         stem: What the tags of this optimizer's rates begin with.
-        silence: Why nothing may have been logged, and the way out; said at close if so.
+        silence: The reason to give at `close` if nothing was logged, and what to do about it.
+        recorder: The `Recorder`, once `attach` has been called.
     """
 
     count: int = 0
     stem: str = ""
     silence: str = "the optimizer made no update while the logger was open"
-    recorder: Any  # the Recorder, which itself holds an adapter for `record`
+    recorder: Any  # Its class cannot be named here, because it holds adapters itself.
 
     def attach(self, recorder: Any) -> None:
-        """Begin to watch, and to report to `recorder`."""
+        """Begin to watch the optimizer, and to report to `recorder`."""
         self.recorder = recorder
 
     def settle(self) -> None:
@@ -28,7 +29,7 @@ class Adapter:
         """Report the sampled series of the latest update, which ends an epoch."""
 
     def finish(self) -> None:
-        """Describe what is still untold, as the run has ended well."""
+        """Describe to the recorder whatever is left to describe, as the run has ended well."""
 
     def detach(self) -> None:
-        """Stop watching."""
+        """Stop watching the optimizer."""

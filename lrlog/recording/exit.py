@@ -1,55 +1,71 @@
-"""How a run ended, and closing the loggers that are still open when the program does."""
+"""Tells how a run ended, and closes the loggers that are still open when the program ends."""
 
 import atexit
 import os
 import sys
-from typing import Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 from lrlog.delivery.outputs import deadline_in
+from lrlog.recording import _compat
 from lrlog.sinks.base import Status
 
 
-class Closable(Protocol):
-    def _release(self, timeout: float | None) -> None: ...
-    def _wait(self, deadline: float) -> bool: ...
+class Closing(NamedTuple):
+    """The two halves of a logger's `close`, so that many loggers can deliver at the same time."""
+
+    release: Callable[[float | None], None]
+    wait: Callable[[float], bool]
 
 
-_unclosed: dict[Closable, None] = {}
-_finalized: set[int] = set()  # the processes that have the second handler
+_unclosed: dict[Closing, None] = {}
+_workers_with_hook: set[int] = set()  # Their process ids.
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unclosed.clear)
 
 
-def close_at_exit(logger: Closable) -> None:
-    """Call it after opening sinks: exit handlers run last to first, and W&B registers one too."""
+def close_at_exit(logger: Closing) -> None:
+    """Have the logger closed when the program ends.
+
+    Call it again after opening sinks. Exit handlers run from last to first, and lrlog's must run
+    before the one with which W&B finishes its run.
+    """
     _unclosed[logger] = None
     atexit.unregister(_close_all)
     atexit.register(_close_all)
-    util = sys.modules.get("multiprocessing.util")
-    if util and util.process.parent_process() and os.getpid() not in _finalized:
-        _finalized.add(os.getpid())
-        util.Finalize(None, _close_all, exitpriority=0)  # a forked worker skips atexit
+    multiprocessing = sys.modules.get("multiprocessing")
+    is_worker = multiprocessing is not None and multiprocessing.parent_process() is not None
+    if is_worker and os.getpid() not in _workers_with_hook:
+        _workers_with_hook.add(os.getpid())
+        _compat.call_when_worker_ends(_close_all)
 
 
-def forget(logger: Closable) -> bool:
-    """Returns whether this is the first time."""
-    return _unclosed.pop(logger, False) is None
+def forget(logger: Closing) -> None:
+    """Note that the logger has been closed."""
+    _unclosed.pop(logger, None)
 
 
 def _close_all() -> None:
-    """All begin to deliver at once, and share one time limit."""
-    loggers, deadline = list(_unclosed), deadline_in(None)
+    loggers = list(_unclosed)
+    deadline = deadline_in(None)
     for logger in loggers:
-        logger._release(None)
+        logger.release(None)
     for logger in loggers:
-        logger._wait(deadline)
+        logger.wait(deadline)
+    is_interactive = hasattr(sys, "ps1")
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not is_interactive:
+        _compat.keep_exit_status_of_interrupt()
 
 
-def errors_in_sight() -> list[BaseException]:
-    """The exception that is being handled, and the one that the program did not catch."""
-    return [error for error in (sys.exc_info()[1], getattr(sys, "last_value", None)) if error]
+def current_errors() -> list[BaseException]:
+    """Return the exception that is being handled, and the one that the program did not catch."""
+    errors = (sys.exc_info()[1], getattr(sys, "last_value", None))
+    return [error for error in errors if error is not None]
 
 
 def status_after(error: BaseException) -> Status | None:
-    """None for an exception that is a normal way to stop."""
+    """Return how an exception ends a run, or None if it is a normal way to stop."""
     if isinstance(error, SystemExit):
         return "failed" if error.code else None
     if isinstance(error, StopIteration | GeneratorExit):

@@ -1,4 +1,4 @@
-"""The adapter behind `Recorder.record`, where the user's loop says what each update used."""
+"""The adapter behind `Recorder.record`, through which the user's loop reports each update."""
 
 import sys
 from collections.abc import Mapping
@@ -14,51 +14,67 @@ from lrlog.recording.adapter import Adapter
 
 
 class ManualAdapter(Adapter):
+    """Checks the arguments of `record`, and notices from the steps when the run skips or resumes.
+
+    Attributes:
+        info: What `schedule=` says of the curve ahead.
+    """
+
     silence = "it was told of no update"
 
     def __init__(self, options: Options) -> None:
-        self.stem, self._scheduled = options.tag, _scheduled_rate(options)
-        self.info = ScheduleInfo(driven={self.stem: self._scheduled} if self._scheduled else {})
-        self._names: tuple[object, ...] = ()  # of the groups in the last call
+        self.stem = options.tag
+        self._scheduled_rate = _scheduled_rate(options)
+        driven = {self.stem: self._scheduled_rate} if self._scheduled_rate else {}
+        self.info = ScheduleInfo(driven=driven)
+        self._group_names: tuple[object, ...] = ()  # As the latest call gave them.
         self._tags: list[str] = []
 
     def record(self, step: Any, lr: Any) -> float | None:
-        if type(step) is not int or not 0 <= step < sys.maxsize or not self.count:
+        """Report an update. If `lr` is `...`, report the schedule's rate and return it."""
+        is_plain_step = type(step) is int and 0 <= step < sys.maxsize
+        if not is_plain_step or not self.count:
             refuse_tracing(step, lr)
             step = as_step(step)
         scheduled = None
         if lr is ...:
-            if not self._scheduled:
-                raise TypeError("record() needs the rate, unless the Recorder has a schedule")
-            lr = scheduled = self._scheduled(step)
-        rates = {None: lr} if type(lr) is float or not isinstance(lr, Mapping) else lr
-        values = list(map(as_rate, rates.values()))
-        if (names := tuple(rates)) != self._names:
-            self._rename(names)
+            if not self._scheduled_rate:
+                raise TypeError("record() needs the rate, unless the Recorder has a schedule.")
+            scheduled = self._scheduled_rate(step)
+            lr = scheduled
+        rates = lr if type(lr) is not float and isinstance(lr, Mapping) else {None: lr}
+        values = [as_rate(rate) for rate in rates.values()]
+        if tuple(rates) != self._group_names:
+            self._name_groups(tuple(rates))
+        with self.recorder.guard:
+            self._report(step, values)
+        return scheduled
+
+    def _report(self, step: int, values: list[float]) -> None:
         if step > self.count > 0:
             self.recorder.note_gap()
         elif step < self.count - 1:
             self.recorder.resume(step, self._tags)
         try:
             self.recorder.report_all(step, self._tags, values)
-        finally:  # a check may stop the run
+        finally:  # A check may stop the run.
             self.count = step + 1
-        return scheduled
 
-    def _rename(self, names: tuple[object, ...]) -> None:
+    def _name_groups(self, names: tuple[object, ...]) -> None:
         tags = [self.stem + group_suffix(0, name) for name in names]
         check_distinct(tags)
         if not set(self._tags) <= set(tags):
             self.recorder.note_gap()
-        self._names, self._tags = names, tags
+        self._group_names = names
+        self._tags = tags
 
 
 def _scheduled_rate(options: Options) -> Rate | None:
-    bound = bind(options, RunLength())
+    schedule = bind(options, RunLength())
     try:
-        return bound.rate(None) if bound else None
+        return schedule.rate(None) if schedule else None
     except ValueError:
         raise ValueError(
-            "no modifier of the recipe sets the rate at step 0, and a Recorder has no optimizer to "
-            "ask; pass schedule=recipe.schedule(steps_per_epoch, initial_lr=...)"
+            "No modifier of the recipe sets the rate at step 0, and a Recorder has no optimizer to "
+            "ask. Pass schedule=recipe.schedule(steps_per_epoch, initial_lr=...)."
         ) from None

@@ -1,4 +1,4 @@
-"""Which process of a distributed run writes.
+"""Decides which process of a distributed run writes.
 
 Only frameworks that the program has loaded are asked, and no collective call is made.
 """
@@ -8,8 +8,9 @@ import os
 import sys
 
 from lrlog.common.messages import log
+from lrlog.recording import _compat
 
-# A launcher's variables for this task's number, and for the number of tasks.
+# Each launcher's variable for this task's number, and its variable for the number of tasks.
 _LAUNCHERS = {
     "RANK": "WORLD_SIZE",
     "SLURM_PROCID": "SLURM_NTASKS",
@@ -19,57 +20,69 @@ _LAUNCHERS = {
 
 
 def is_surely_first() -> bool:
-    """Whether sinks may be opened before the first update, when no process group need exist."""
-    rank = _group_rank()
-    return not _later_task() if rank is None else rank == 0
+    """Return whether this is rank 0, even if the process group has yet to be formed."""
+    rank = _rank_in_group()
+    if rank is not None:
+        return rank == 0
+    return _variable_of_later_task() is None
 
 
 def writes() -> bool:
-    """The decision, at the first update. Tasks that have formed no group are independent runs."""
-    if (rank := _group_rank()) is not None:
+    """Return whether this process writes. Ask at the first update, when any group exists.
+
+    Tasks that have formed no group, and show no sign of meaning to, are the runs of a sweep.
+    """
+    rank = _rank_in_group()
+    if rank is not None:
         return rank == 0
-    name = _later_task()
-    if name == "RANK" and _number("WORLD_SIZE") is not None:  # torchrun's, which mean one job
+    variable = _variable_of_later_task()
+    if variable is None:
+        return True
+    if variable == "RANK" and _number_in("WORLD_SIZE") is not None:  # torchrun sets both.
         return False
-    if name == "RANK" or (name and "MASTER_ADDR" in os.environ):
+    if variable == "RANK" or "MASTER_ADDR" in os.environ:
         log.warning(
-            "this process logs nothing, because %s=%s marks it as a later rank, though it has "
-            "joined no process group. If it trains on its own, set RANK=0",
-            *(name, os.environ[name]),
+            "This process logs nothing, because %s=%s marks it as a later rank, though it has "
+            "joined no process group. If it trains on its own, set RANK=0.",
+            variable,
+            os.environ[variable],
         )
         return False
     return True
 
 
-def _group_rank() -> int | None:
+def _rank_in_group() -> int | None:
+    """Return the rank in whichever framework's process group this process has joined."""
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():
         return int(torch.get_rank())
-    # jax.distributed.is_initialized is too new, and process_index alone would claim the devices.
-    jax = sys.modules.get("jax._src.distributed")
-    if jax and jax.global_state.client is not None:
-        return int(jax.global_state.process_id)
-    if "tensorflow" in sys.modules and (config := os.environ.get("TF_CONFIG")):
-        return int(not _is_chief(config))
+    if (rank := _compat.jax_rank()) is not None:
+        return rank
+    if "tensorflow" in sys.modules and os.environ.get("TF_CONFIG"):
+        return 0 if _is_chief(os.environ["TF_CONFIG"]) else 1
     mpi = sys.modules.get("mpi4py.MPI")
-    if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1:
+    is_mpi_running = mpi and mpi.Is_initialized() and not mpi.Is_finalized()
+    if mpi and is_mpi_running and mpi.COMM_WORLD.size > 1:
         return int(mpi.COMM_WORLD.rank)
     for name in ("horovod.torch", "horovod.tensorflow"):
-        if (horovod := sys.modules.get(name)) and horovod.is_initialized():
+        horovod = sys.modules.get(name)
+        if horovod and horovod.is_initialized():
             return int(horovod.rank())
     return None
 
 
-def _later_task() -> str | None:
-    """The variable that makes this a task other than the first of several."""
-    for name, size in _LAUNCHERS.items():
-        if (rank := _number(name)) is not None:
-            return name if rank > 0 and _number(size) not in (0, 1) else None
+def _variable_of_later_task() -> str | None:
+    """Return the launcher's variable that makes this a task other than the first of several."""
+    for rank_variable, size_variable in _LAUNCHERS.items():
+        rank = _number_in(rank_variable)
+        if rank is not None:
+            is_alone = _number_in(size_variable) in (0, 1)
+            return None if rank == 0 or is_alone else rank_variable
     return None
 
 
-def _number(name: str) -> int | None:
-    text = os.environ.get(name, "")
+def _number_in(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
     return int(text) if text.isdecimal() else None
 
 
@@ -78,7 +91,6 @@ def _is_chief(tf_config: str) -> bool:
     task = config.get("task")
     if not task:
         return True
-    leader = next(
-        (job for job in ("chief", "master") if job in config.get("cluster", {})), "worker"
-    )
-    return bool(task.get("type") == leader and int(task.get("index", 0)) == 0)
+    jobs = config.get("cluster", {})
+    leading_job = next((job for job in ("chief", "master") if job in jobs), "worker")
+    return bool(task.get("type") == leading_job and int(task.get("index", 0)) == 0)

@@ -1,39 +1,50 @@
-"""The one recorder: it takes each update's numbers from its adapters."""
+"""The recorder, which takes each update's numbers from its adapters or from the user's loop."""
 
-import contextlib
+import enum
+import itertools
 import math
-import threading
+import os
 import time
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from time import time as now
-from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsFloat, SupportsIndex, overload
 
 from lrlog.analysis.findings import Finding
+from lrlog.analysis.settings import CheckpointRates, Settings
 from lrlog.common.arguments import as_rate, as_step
+from lrlog.common.guard import Guard
 from lrlog.common.messages import Unknown, Warnings, suggesting
-from lrlog.delivery.outputs import Outputs, deadline_in
-from lrlog.delivery.updates import Route, Updates
-from lrlog.options import EVERY_STEP, Checks, Journal, Options, as_window
+from lrlog.common.tags import storable
+from lrlog.delivery.choosing import SinkChoice
+from lrlog.delivery.outputs import deadline_in
+from lrlog.monitoring.outlook import Outlook
+from lrlog.options import Checks, Journal, Options, as_window
 from lrlog.planning.info import ScheduleInfo
-from lrlog.planning.planner import Planner
+from lrlog.points import Point
 from lrlog.recipes.sources import ScheduleLike
 from lrlog.recording import exit
 from lrlog.recording.adapter import Adapter
+from lrlog.recording.epochs import Epochs
 from lrlog.recording.manual import ManualAdapter
-from lrlog.recording.monitor import Monitor
-from lrlog.recording.verdicts import Verdicts
-from lrlog.rule import Cadence, OnChange, UpdateFreq
+from lrlog.recording.pipeline import Pipeline
+from lrlog.rule import OnChange, UpdateFreq
 from lrlog.sinks.base import Run, Sink, Status, TrainerRuns
+from lrlog.sinks.journal import as_journal
 from lrlog.sinks.trackers import Sinks, as_sinks
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_BACKPRESSURE_EVERY = 250  # values between looks at the buffers' sizes
-_MAX_PENDING = 10_000  # values; past that, training has outrun the workers
-_CATCH_UP = 0.05  # seconds that it then waits for the local sinks, at most
-_MAX_STORED = 8  # findings; MLflow's tags are short
+_MAX_CHECKPOINT_RATES = 8  # The settings must fit into one of MLflow's tags.
+_REPORTS_BETWEEN_NOTICES = 250  # How often it looks whether a sink gets far more than was asked.
+
+
+class _State(enum.Enum):
+    WAITING = enum.auto()  # For the first update.
+    LOGGING = enum.auto()
+    CLOSED = enum.auto()
 
 
 class Recorder:
@@ -44,12 +55,14 @@ class Recorder:
 
     Attributes:
         options: The arguments, checked.
-        epoch_length: In updates: as given, or else that of the first epoch.
+        guard: An adapter runs its hooks within `with recorder.guard:`, which turns an unexpected
+            error into a warning.
         has_updates: Whether any value has been reported.
         is_excused: Whether a warning has said that some series is left out.
+        saves_state: Whether an adapter may keep keys of its own in the optimizer's checkpoints.
     """
 
-    _manual: ManualAdapter | None = None
+    saves_state: ClassVar[bool] = True
 
     @suggesting
     def __init__(
@@ -74,8 +87,8 @@ class Recorder:
         options = Options.among(locals())
         if extras or rate_reader:
             raise TypeError(
-                "a Recorder has no optimizer to read extras or a rate from; "
-                "use lrlog.attach, or pass the numbers to record()"
+                "A Recorder has no optimizer to read extras or a rate from. Either use "
+                "lrlog.attach, or pass the numbers to record()."
             )
         manual = ManualAdapter(options)
         self.start(sinks, options)
@@ -90,26 +103,18 @@ class Recorder:
         options: Options,
         trainer: TrainerRuns | None = None,
         total_steps: int | None = None,
-    ) -> "Recorder":
-        """A recorder that `adapters` report to: one for each optimizer.
+    ) -> "Self":
+        """Return a recorder that `adapters` report to, one for each optimizer.
 
         Args:
-            adapters: Built, but not yet watching anything. Their `attach` is called here.
+            adapters: They are built, but not yet watching anything. Their `attach` is called here.
             sinks: As for `lrlog.attach`.
             options: The options, checked.
             trainer: Where a trainer logs.
             total_steps: The run's length, as far as it is known.
         """
         recorder = cls.__new__(cls)
-        recorder.start(sinks, options, trainer, total_steps)
-        recorder._planner.has_several = len(adapters) > 1
-        try:
-            for adapter in adapters:
-                recorder.add(adapter)
-        except BaseException:
-            recorder.is_excused = True
-            recorder.close()
-            raise
+        recorder.start(sinks, options, trainer, total_steps, adapters)
         return recorder
 
     def start(
@@ -118,53 +123,73 @@ class Recorder:
         options: Options,
         trainer: TrainerRuns | None = None,
         total_steps: int | None = None,
+        adapters: Sequence[Adapter] = (),
     ) -> None:
-        """Open the sinks. A subclass with its own arguments calls this, and not `__init__`."""
-        listed, trainer = as_sinks(sinks), trainer or TrainerRuns()
-        self.options, self.epoch_length = options, options.steps_per_epoch
+        """Open the sinks. A subclass with its own arguments calls this in place of `__init__`."""
+        trainer = trainer or TrainerRuns()
+        self.options = options
+        self.guard = self.new_guard(trainer.warnings)
+        self.has_updates = False
+        self.is_excused = False
+
+        self._state = _State.WAITING
         self._adapters: list[Adapter] = []
-        self._epoch: int | None = 0
-        self._counts_epochs = True  # until someone says which epoch it is
-        self._until_backpressure = self._backpressure_every = _BACKPRESSURE_EVERY
-        self.has_updates = self.is_excused = self._has_begun = self._is_closed = False
-        self._warn, self._old_errors = Warnings(), exit.errors_in_sight()
-        self._settings: dict[str, Any] = {}
+        self._manual: ManualAdapter | None = None
+        self._epochs = Epochs(options.steps_per_epoch)
+        self._latest: dict[str, float] = {}
+        self._required_steps: list[range] = []  # A recipe asks for a point at each of these.
+        self._reports = 0
+        self._is_settling = False
+        self._warnings = Warnings()
+        self._errors_before_start = exit.current_errors()
+
         self._run = Run(
             trainer=trainer, drain=self._drain, tag=options.tag, key_prefix=options.key_prefix
         )
-        self._updates = Updates(options.steps_per_epoch, self._warn)
-        self._outputs = Outputs(listed, options, self._run, self._updates)
-        self._verdicts = Verdicts(options.actions, trainer.warnings, self._tell)
-        self._planner = Planner(options, total_steps, self._verdicts, self._outputs.send_plan)
-        self._monitor = Monitor(self._verdicts, self._planner, self._catch_up)
-        self._monitor.rest.sleepers.append(self._outputs.sleepers)
-        self._next_verdict = 0 if self._verdicts.may_raise else math.inf  # a step
-        self._amending, self._is_settling = threading.RLock(), False
-        exit.close_at_exit(self)
+        self._outlook = Outlook(options, total_steps)
+        choice = SinkChoice(as_sinks(sinks), as_journal(options.journal))
+        self._pipeline = self._new_pipeline(choice, options.actions)
+        self._pipeline.planner.has_several_optimizers = len(adapters) > 1
+        self._pipeline.open_early()
+        self._closing = exit.Closing(self._release, self._wait)
+        exit.close_at_exit(self._closing)
+        _recorders[id(self)] = self
+        try:
+            for adapter in adapters:
+                self.add(adapter)
+        except BaseException:
+            self.is_excused = True
+            self.close()
+            raise
+
+    @classmethod
+    def new_guard(cls, warnings: Warnings) -> Guard:
+        """Return the guard for a logger of this class."""
+        return Guard(warnings=warnings)
 
     # What every user of a logger has.
 
     @property
     def step(self) -> int:
         """The number of updates so far."""
-        self._settle()
+        self._read_pending_values()
         return self._count()
 
     @property
     def last(self) -> dict[str, float]:
         """The latest value of each tag, recorded or not."""
-        self._settle()
-        return dict(self.latest)
+        self._read_pending_values()
+        return dict(self._latest)
 
     @property
     def journal(self) -> Path | None:
         """The journal's path, if this process writes one."""
-        return self._outputs.journal
+        return self._pipeline.journal
 
     @property
     def findings(self) -> list[Finding]:
-        """What the checks have found so far; all of it, after `flush`."""
-        return list(self._verdicts.findings)
+        """What the checks have found so far. After `flush`, that is up to date."""
+        return list(self._pipeline.findings.findings)
 
     @overload
     def record(self, step: SupportsIndex) -> float: ...
@@ -179,41 +204,41 @@ class Recorder:
             lr: A number, or a number for each group's name. With `schedule=`, leave it out: the
                 schedule's rate is recorded, and returned for you to apply.
         """
-        return (self._manual or self._add_manual(ManualAdapter(self.options))).record(step, lr)
+        manual = self._manual or self._add_manual(ManualAdapter(self.options))
+        return manual.record(step, lr)
 
     def end_epoch(self) -> None:
         """Say that the latest update was the last of an epoch."""
-        self._end_epoch()
-        if self._epoch == 0 and not self._run.first_step:
-            self.epoch_length = self.epoch_length or self._count()
-        self._amend(**self._planner.settings())
-        if self._epoch is not None:
-            self._epoch += 1
-        elif not self.options.steps_per_epoch:
-            self.warn(
-                "the points have no epoch, as a resumed logger cannot tell which one it is; pass "
-                "steps_per_epoch=, or call begin_epoch(number)"
-            )
+        with self.guard:
+            self._record_latest_update()
+            self._epochs.end(self._steps_so_far())
+            self._pipeline.refresh_lengths()
+            if self._epochs.current is None and not self.options.steps_per_epoch:
+                self.warn(
+                    "The points have no epoch, because a resumed logger cannot tell which one it "
+                    "is. Pass steps_per_epoch=, or call begin_epoch(number)."
+                )
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for the sinks, and return whether they have every point.
 
         Args:
-            timeout: The seconds to wait at most; by default, 30.
+            timeout: The most seconds to wait. The default is 30.
         """
-        if self._is_closed:
+        if self._state is _State.CLOSED:
             return self.close(timeout)
-        self._settle()
-        if self._planner.has_plan:
-            self._begin(self._count())
-        self._monitor.flush()
-        return self._outputs.flush(timeout)
+        self._read_pending_values()
+        with self.guard:
+            self._begin_if_planned()
+            self._pipeline.monitor.flush()
+            return self._pipeline.outputs.flush(timeout)
+        return False
 
     def close(self, timeout: float | None = None) -> bool:
         """End the epoch, deliver what is left, and return whether the sinks have every point.
 
         Args:
-            timeout: The seconds to wait at most. By default 30, and 3 for a failing sink.
+            timeout: The most seconds to wait. The default is 30, and 3 for a sink that is failing.
         """
         self._release(timeout)
         return self._wait(deadline_in(timeout))
@@ -226,15 +251,42 @@ class Recorder:
 
     # What an adapter has too.
 
+    @property
+    def latest(self) -> dict[str, float]:
+        """The same as `last`, without waiting for numbers that are on their way from a device."""
+        return self._latest
+
+    @property
+    def epoch_length(self) -> int | None:
+        """The updates in an epoch: as given, or else as the first epoch had them."""
+        return self._epochs.length
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._state is _State.CLOSED
+
+    @property
+    def shares_rows(self) -> bool:
+        """Whether any sink puts its points into the user's rows."""
+        return self._pipeline.outputs.shares_rows
+
+    @property
+    def sees_optimizer(self) -> bool:
+        """Whether an adapter watches an optimizer, as opposed to the user calling `record`."""
+        return self._run.has_model
+
+    @property
+    def may_raise(self) -> bool:
+        """Whether a report may raise `ScheduleError`. All ranks must then report in step."""
+        return self._pipeline.findings.may_raise
+
     def add(self, adapter: Adapter) -> None:
         """Take on the adapter of one more optimizer, and call its `attach`."""
-        self.adopt(adapter)
-        adapter.attach(self)
-
-    def adopt(self, adapter: Adapter) -> None:
-        """As `add`, for one that is watching already."""
-        self._run.has_model, adapter.recorder = True, self
+        self._run.has_model = True
         self._adapters.append(adapter)
+        adapter.recorder = self
+        adapter.attach(self)
 
     def remove(self, adapter: Adapter) -> None:
         """Let go of the adapter of an optimizer that has been replaced."""
@@ -251,114 +303,123 @@ class Recorder:
             value: What the update used.
             sampled: True for a series that is only reported where `samples` says so.
         """
+        if not isinstance(tag, str):
+            raise TypeError(f"A tag must be text, such as 'learning_rate', but it is {tag!r}.")
         self.report_all(as_step(step), (tag,), (as_rate(value),), sampled)
 
     def report_all(
         self, step: int, tags: Sequence[str], values: Sequence[float], sampled: bool = False
     ) -> None:
-        """As `report`, for several series at once, whose values are floats already."""
-        if not self.has_updates or self._is_closed:
-            if self._is_closed:
-                self.warn("step %d and later are not logged: the Recorder is closed", step)
-                return
+        """Do as `report` does, for several series at once, whose values are floats already."""
+        if self._state is _State.CLOSED:
+            self.warn("Step %d and later are not logged, because the Recorder is closed.", step)
+            return
+        if self._state is _State.WAITING:
             self._begin(step)
-            self.has_updates = bool(tags)
-        if tags:
-            update = step, tuple(tags), tuple(values), now(), self._epoch, sampled
-            self._updates.pending.append(update)
-        if self._outputs.sleepers:
-            self._outputs.wake()
-        if self._outputs.sharing and not sampled:
-            self._outputs.hand_over(trainer_logs=False)
-        self._until_backpressure -= len(tags)
-        if self._until_backpressure <= 0:
-            self._apply_backpressure(len(tags))
-        if step >= self._next_verdict and not sampled and not self._is_settling:
-            self._judge(step)
+        if not tags:
+            return
+        self.has_updates = True
+
+        now = time.time()
+        epoch = self._epochs.of(step)
+        update = []
+        for tag, value in zip(tags, values, strict=True):
+            update.append(Point(step, storable(tag), value, now, epoch))
+            self._latest[tag] = value
+            if math.isnan(value):
+                self.warn("%s is NaN at step %d.", tag, step)
+        is_required = self._epochs.ends_with(step)
+        if self._required_steps and not sampled:
+            is_required = is_required or any(step in steps for steps in self._required_steps)
+        self._pipeline.send_update(update, is_required, sampled)
+
+        self._reports += 1
+        if self._reports % _REPORTS_BETWEEN_NOTICES == 0:
+            self._mention_too_many_points()
+        # One rank may read pending values alone, as for a checkpoint, and must not stop alone.
+        if not sampled and not self._is_settling:
+            self._pipeline.stop_on_finding(step)
 
     def describe(self, info: ScheduleInfo) -> None:
         """Say what is known of an optimizer's rate ahead. Call it again to revise that."""
-        for rate in list(info.driven.values())[:1]:
-            self._updates.always += rate.bound.logged_constantly()
-        self._planner.describe(info)
-        self._amend(**self._planner.settings())
-        if self._planner.is_busy:
-            self._monitor.start()
-            self._outputs.wake()
-
-    @property
-    def latest(self) -> dict[str, float]:
-        """As `last`, but without waiting for numbers that are on their way from a device."""
-        self._updates.apply()
-        return self._updates.latest
-
-    @property
-    def shares_rows(self) -> bool:
-        """Whether any sink puts its points into the user's rows."""
-        return bool(self._outputs.sharing)
+        with self.guard:
+            if info.driven:
+                schedule = next(iter(info.driven.values())).bound
+                self._required_steps += schedule.logged_constantly()
+            self._pipeline.describe(info)
 
     def hand_over(self) -> None:
-        """Call it just before a trainer logs, so that its row gets the latest update's rate."""
-        if self._outputs.sharing:
-            self._settle()
-            self._outputs.hand_over(trainer_logs=True)
-
-    @property
-    def may_raise(self) -> bool:
-        """Whether a report may raise `ScheduleError`. All ranks must then report in step."""
-        return self._verdicts.may_raise
+        """Give a trainer's next row the latest update's rate. Call it just before the row."""
+        if self.shares_rows:
+            self._read_pending_values()
+            self._pipeline.outputs.hand_over()
 
     def samples(self, step: int) -> bool:
-        """Whether any sink would record a sampled series at `step`."""
-        length = self.options.steps_per_epoch
-        ends_epoch = length is not None and (step + 1) % length == 0
-        return step in self.options.window and (ends_epoch or self._outputs.samples(step))
+        """Return whether any sink would record a sampled series at `step`."""
+        is_asked_for = self._epochs.ends_with(step) or self._pipeline.outputs.samples(step)
+        return is_asked_for and step in self.options.window
 
     def begin_epoch(self, epoch: int) -> None:
         """Say which epoch the next updates belong to."""
-        self._epoch, self._counts_epochs = as_step(epoch), False
+        self._epochs.begin(as_step(epoch))
 
     def resume(self, step: int, tags: Iterable[str]) -> None:
-        """Say that these series go on from `step`, as a checkpoint was loaded."""
-        self._updates.restart(set(tags))
-        self._next_verdict = step if self._verdicts.may_raise else math.inf
-        self._amend(first_step=step)
-        self._count_epochs_from(step)
+        """Say that these series go on from `step`, because a checkpoint was loaded."""
+        self._pipeline.resume(step, map(storable, tags))
+        self._epochs.resume_at(step)
 
     def compare_with_checkpoint(self, step: int, rates: Mapping[str, float]) -> None:
-        """Before update `step` is reported: the rates that a checkpoint says it should have."""
-        self._begin(step)
-        self._amend(checkpoint={"step": step, "rates": dict(list(rates.items())[:8])})
+        """Give the rates that a checkpoint held, before its next update `step` is reported."""
+        if self._state is _State.WAITING:
+            self._begin(step)
+        stored = dict(itertools.islice(rates.items(), _MAX_CHECKPOINT_RATES))
+        self._pipeline.change_settings(checkpoint=CheckpointRates(step, stored))
 
     def write_local(self) -> None:
-        """As a checkpoint is taken: if the process is killed next, a resume leaves no gap."""
-        if self._has_begun and not self._is_closed:
-            self._outputs.write_local()
+        """Write the local sinks as a checkpoint is taken, so that a resume leaves no gap."""
+        if self._state is _State.LOGGING:
+            self._pipeline.outputs.flush_local()
 
     def leave_out(self, tag: str, why: str | Exception) -> None:
         """Warn, once for each tag, that its value in this update cannot be known."""
         self.is_excused = True
-        reason = why if isinstance(why, str | Unknown) else repr(why)
-        self._warn.once("%s is left out: %s", tag, reason, about=tag)
-        if not self._settings.get("gaps") and tag in self.latest:
+        reason = str(why) if isinstance(why, str | Unknown) else repr(why)
+        self._warnings.once("%s is left out: %s.", tag, reason.removesuffix("."), about=tag)
+        if tag in self._latest:
             self.note_gap()
 
     def note_gap(self) -> None:
         """Say that some updates were not reported, so that nothing is known between points."""
-        self._amend(gaps=True)
+        settings = self._pipeline.settings
+        if settings is not None and not settings.gaps:
+            self._pipeline.change_settings(gaps=True)
 
     def warn(self, message: str, *details: object) -> None:
         """Give a warning, unless this one was given before."""
-        self._warn.once(message, *details)
+        self._warnings.once(message, *details)
 
     def set_status(self, status: Status) -> None:
         """Say how the run ends, unless an exception says otherwise."""
         self._run.status = status
 
-    # The inside.
+    def note_new_logger(self) -> None:
+        """Learn that another logger has been attached to one of this logger's optimizers."""
 
-    def _count(self) -> int:
-        return max((adapter.count for adapter in self._adapters), default=0)
+    def disconnect(self) -> None:
+        """Go on without sinks and checks, as a forked child must: those are its parent's.
+
+        The adapters stay, so that `schedule=` still sets the rate.
+        """
+        # The old pipeline is kept, because a sink's finalizer might write to the parent's files.
+        self._parents_pipeline = self._pipeline
+        self._run = replace(self._run, trainer=TrainerRuns(writes=False))
+        ignore_all = dict.fromkeys(self.options.actions, "ignore")
+        self._pipeline = self._new_pipeline(SinkChoice([], None), ignore_all)
+
+    def _new_pipeline(self, choice: SinkChoice, actions: Mapping[str, str]) -> Pipeline:
+        return Pipeline(
+            choice, self.options, actions, self._run, self._outlook, self._last_steps, self.guard
+        )
 
     def _add_manual(self, manual: ManualAdapter) -> ManualAdapter:
         self._manual = manual
@@ -366,134 +427,137 @@ class Recorder:
         manual.attach(self)
         return manual
 
-    def _count_epochs_from(self, step: int) -> None:
-        if self._counts_epochs:
-            self._epoch = None if step else 0
+    def _count(self) -> int:
+        return max((adapter.count for adapter in self._adapters), default=0)
 
-    def _settle(self) -> None:
-        self._is_settling = True  # which one rank may do alone
+    def _steps_so_far(self) -> range:
+        return range(self._run.first_step, self._count())
+
+    def _last_steps(self) -> dict[str, int]:
+        return {adapter.stem: adapter.count - 1 for adapter in self._adapters}
+
+    def _begin(self, step: int) -> None:
+        self._state = _State.LOGGING
+        self._run.first_step = step
+        if step:
+            self._epochs.resume_at(step)
+        has_several = len(self._adapters) > 1
+        settings = Settings(
+            tag=self.options.tag,
+            key_prefix=self.options.key_prefix,
+            first_step=step,
+            sees_checkpoints=self._run.has_model,
+            optimizers=tuple(adapter.stem for adapter in self._adapters) if has_several else (),
+        )
+        self._pipeline.begin(settings)
+        exit.close_at_exit(self._closing)
+
+    def _begin_if_planned(self) -> None:
+        """Begin without an update, so that a plan reaches the sinks."""
+        if self._state is _State.WAITING and self._pipeline.planner.has_plan:
+            self._begin(self._count())
+
+    def _read_pending_values(self) -> None:
+        if self._state is _State.CLOSED:
+            return
+        self._is_settling = True
         try:
-            for adapter in self._adapters if not self._is_closed else ():
-                adapter.settle()
+            for adapter in self._adapters:
+                with self.guard:
+                    adapter.settle()
         finally:
             self._is_settling = False
 
-    def _catch_up(self) -> dict[str, int]:
-        # First, so that none of those updates is still to come.
-        last_steps = {adapter.stem: adapter.count - 1 for adapter in self._adapters}
-        self._updates.apply()
-        return last_steps
-
-    def _judge(self, step: int) -> None:
-        """At each of the first updates, and then ever more rarely."""
-        done, total = step - self._settings["first_step"], self._settings.get("total_steps")
-        self._next_verdict = step + (1 if done < 20 else min(max(done // 10, 5), 1000))
-        self._monitor.check()
-        if not total or step < total - 1:  # or else it would cost the model
-            self._verdicts.raise_if_asked()
-
-    def _tell(self, finding: Finding) -> None:
-        if self._outputs.writes:
-            self._run.trainer.warnings.once("%s", finding, about=finding[:2])
-        self._amend()
-
-    def _end_epoch(self) -> None:
-        self._settle()
-        for adapter in self._adapters if not self._is_closed else ():
-            adapter.sample()
-        self._updates.end_epoch()
-        self._outputs.wake()
-
-    def _begin(self, step: int) -> None:
-        if self._has_begun or self._is_closed:
+    def _record_latest_update(self) -> None:
+        if self._state is _State.CLOSED:
             return
-        self._has_begun, self._run.first_step = True, step
-        if step:
-            self._count_epochs_from(step)
-        self._outputs.begin()
-        if self._verdicts.may_raise or (self._outputs.writes and self._verdicts.are_wanted):
-            take = self._monitor.points.extend
-            self._updates.routes.append(Route(Cadence(), EVERY_STEP, [take], only_rates=True))
-        exit.close_at_exit(self)
-        if self._outputs.has_inline_sink:
-            self._until_backpressure = self._backpressure_every = 1
-        own: dict[str, Any] = {"tag": self.options.tag, "first_step": step}
-        own["key_prefix"] = self.options.key_prefix
-        if self._run.has_model:
-            own["checkpoint"] = None
-        if len(self._adapters) > 1:
-            own["optimizers"] = [adapter.stem for adapter in self._adapters]
-        self._amend(**own, **self._planner.settings(), **self._planner.driving())
-        self._monitor.start()
+        self._read_pending_values()
+        for adapter in self._adapters:
+            adapter.sample()
+        self._pipeline.end_epoch()
 
-    def _apply_backpressure(self, series: int) -> None:
-        self._until_backpressure = self._backpressure_every
-        if len(self._updates.pending) * series > _MAX_PENDING:
-            # Taking turns costs less than a fight for the GIL with a loop that is this tight.
-            self._updates.apply()
-            self._outputs.write_local(_CATCH_UP)
-        self._outputs.apply_backpressure()
-        self._monitor.apply_backpressure()
-        self._mention_flood()
-
-    def _amend(self, **changes: Any) -> None:
-        """Tell the sinks of settings that differ from those that they have."""
-        with self._amending:  # a finding comes from another thread
-            if findings := self._verdicts.findings[:_MAX_STORED]:
-                changes["findings"] = [finding._asdict() for finding in findings]
-            if self._has_begun and (settings := self._settings | changes) != self._settings:
-                self._settings = settings
-                self._monitor.note(settings)
-                self._outputs.send_settings(settings | {"time": time.time()})
-
-    def _mention_flood(self) -> None:
-        updates, length = self._count() - self._run.first_step, self.options.steps_per_epoch
-        self._outputs.mention_flood(updates, updates // length if length else self._epoch or 0)
+    def _mention_too_many_points(self) -> None:
+        steps = self._steps_so_far()
+        self._pipeline.outputs.mention_too_many_points(steps, self._epochs.completed_in(len(steps)))
 
     def _drain(self, sink: Sink) -> bool:
-        self._end_epoch()
-        return self._outputs.flush(None, only=sink)
+        """Deliver all that a sink is owed, because its tracker's run is about to end."""
+        with self.guard:
+            self._record_latest_update()
+            return self._pipeline.outputs.flush(None, only=sink)
+        return False
 
     def _release(self, timeout: float | None) -> None:
-        if self._is_closed:
+        """Do the first half of `close`: stop logging, and have the sinks begin to finish."""
+        if self._state is _State.CLOSED:
             return
-        for error in exit.errors_in_sight():
-            if all(error is not old for old in self._old_errors):
-                self._run.status = exit.status_after(error) or self._run.status
-        with contextlib.ExitStack() as finally_:
-            finally_.callback(self._outputs.release, timeout)
+        try:
+            with self.guard:
+                self._note_how_run_ended()
+                self._finish_run()
+            with self.guard:
+                self._pipeline.monitor.stop(is_finished=self._run.status == "finished")
+        finally:  # Even after Ctrl-C, the hooks must go and the sinks must finish.
+            self._state = _State.CLOSED
             for adapter in self._adapters:
-                finally_.callback(adapter.detach)
-            finally_.callback(setattr, self, "_is_closed", True)
-            self._old_errors = []
-            finally_.callback(self._monitor.stop, self._run.status == "finished")
-            self._end_epoch()
-            for adapter in self._adapters if self._run.status == "finished" else ():
-                adapter.finish()
-            if self._planner.has_plan:
-                self._begin(self._count())
-            self._mention_flood()
-            self._warn_if_silent()
-
-    def _warn_if_silent(self) -> None:
-        if self.is_excused or self._run.status != "finished" or not self._outputs.writes:
-            return
-        if self.options.only_watches and not self.has_updates:  # it may have yielded
-            return
-        window = as_window(self.options.start_step, self.options.end_step)
-        if not self.has_updates:
-            self.warn(
-                "nothing was logged: %s",
-                (self._adapters[0] if self._adapters else ManualAdapter).silence,
-            )
-        elif self._count() <= window.start or self._run.first_step >= window.stop:
-            self.warn(
-                "nothing was logged: updates %d to %d lie outside start_step= and end_step=",
-                *(self._run.first_step, self._count() - 1),
-            )
+                with self.guard:
+                    adapter.detach()
+            with self.guard:
+                self._pipeline.outputs.release(timeout)
 
     def _wait(self, deadline: float) -> bool:
-        delivered = self._outputs.wait(deadline)
-        if exit.forget(self) and self.options.only_watches and self._outputs.writes:
-            self._monitor.sum_up(self._outputs.places)
-        return delivered
+        """Do the second half of `close`: wait for the sinks."""
+        is_delivered = False
+        with self.guard:
+            is_delivered = self._pipeline.wait(deadline)
+        exit.forget(self._closing)
+        return is_delivered
+
+    def _note_how_run_ended(self) -> None:
+        for error in exit.current_errors():
+            if all(error is not earlier for earlier in self._errors_before_start):
+                self._run.status = exit.status_after(error) or self._run.status
+        self._errors_before_start = []  # A traceback would keep the program's frames alive.
+
+    def _finish_run(self) -> None:
+        self._record_latest_update()
+        has_ended_well = self._run.status == "finished"
+        if has_ended_well:
+            for adapter in self._adapters:
+                adapter.finish()
+        self._begin_if_planned()
+        self._mention_too_many_points()
+        is_explained = self.is_excused or self.guard.has_warned
+        if has_ended_well and self._pipeline.writes and not is_explained:
+            self._warn_if_nothing_was_logged()
+
+    def _warn_if_nothing_was_logged(self) -> None:
+        window = as_window(self.options.start_step, self.options.end_step)
+        steps = self._steps_so_far()
+        if not self.has_updates:
+            reason = self._adapters[0].silence if self._adapters else ManualAdapter.silence
+            self.warn("Nothing was logged, because %s.", reason)
+        elif steps.stop <= window.start or steps.start >= window.stop:
+            self.warn(
+                "Nothing was logged, because updates %d to %d lie outside start_step= and "
+                "end_step=.",
+                steps.start,
+                steps.stop - 1,
+            )
+
+
+_recorders: weakref.WeakValueDictionary[int, Recorder] = weakref.WeakValueDictionary()
+
+
+def open_recorders() -> list[Recorder]:
+    """Return this process's recorders that have not been closed."""
+    return [recorder for recorder in list(_recorders.values()) if not recorder.is_closed]
+
+
+def _disconnect_all() -> None:
+    for recorder in list(_recorders.values()):
+        recorder.disconnect()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disconnect_all)

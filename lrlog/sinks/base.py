@@ -1,7 +1,7 @@
-"""What a sink is, and what it is told."""
+"""The interface of a sink, and what a sink is told about the run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -20,14 +20,23 @@ class Refused(Exception):
 
 @dataclass
 class TrainerRuns:
-    """What a trainer's callback knows of where the trainer logs, and keeps from fit to fit."""
+    """What a trainer's callback knows of where the trainer logs, and keeps from fit to fit.
 
-    reporters: Sequence[Any] = ()  # the trainer's loggers or callbacks
-    logs_rate: bool = False  # whether they get a number named learning_rate from the trainer
-    logged_names: Callable[[], Collection[str]] = tuple  # of what the user logs through it
-    writes: bool = True  # False where the trainer says that this is not its first rank
-    followed: dict[object, "Sink"] = field(default_factory=dict)  # in earlier fits
+    Attributes:
+        reporters: The trainer's loggers or callbacks.
+        writes: False if the trainer says that this is not its first rank.
+        followed: The sinks that earlier fits found, by the place that they write to.
+        warnings: Those that should be given once for all the fits.
+    """
+
+    reporters: Sequence[Any] = ()
+    writes: bool = True
+    followed: dict[object, "Sink"] = field(default_factory=dict)
     warnings: Warnings = field(default_factory=Warnings)
+
+
+def _no_drain(sink: "Sink") -> None:
+    """Stand in for `Run.drain` where there is no logger, as in `lrlog sync`."""
 
 
 @dataclass
@@ -35,10 +44,11 @@ class Run:
     """One logger's part of a run, as its sinks see it.
 
     Attributes:
-        first_step: The step of its first update; above 0 in a resume or a second fit.
+        first_step: The step of its first update. It is above 0 in a resume or a second fit.
         has_model: Whether lrlog sees the optimizer. If so, step 0 means another model.
-        trainer: The trainer's loggers or callbacks, as `trainer.reporters`.
-        drain: Delivers all that a sink is owed, for a tracker's run that ends before the logger.
+        trainer: It has the trainer's loggers or callbacks, as `trainer.reporters`.
+        drain: Call it with a sink to deliver all that the sink is owed, when a tracker's run is
+            about to end before the logger does.
         status: How training ended. It is final when the sink's `close` is called.
         tag: What the tags of the logger's series begin with.
         key_prefix: What a sink puts before each tag in a place that the script logs to as well.
@@ -48,19 +58,21 @@ class Run:
     first_step: int = 0
     has_model: bool = False
     trainer: TrainerRuns = field(default_factory=TrainerRuns)
-    drain: Callable[["Sink"], object] = bool
+    drain: Callable[["Sink"], object] = _no_drain
     status: Status = "finished"
     tag: str = DEFAULT_TAG
     key_prefix: str = SHARED_PREFIX
 
     @property
     def is_new_model(self) -> bool:
-        """For a sink that is used again: whether this is another run than the one before."""
+        """Whether a sink that is used again should take this for another run than the last."""
         return self.has_model and not self.first_step
 
 
 class Sink(Readable, ABC):
-    """A destination for points. Only `write` is required.
+    """A destination for points. A subclass needs only `write`.
+
+    Each sink has a thread of its own, which calls it in rounds.
 
     Args:
         update_freq: As on a logger. This and the next two default to the logger's.
@@ -82,7 +94,7 @@ class Sink(Readable, ABC):
     on_change: OnChange | None = None
     corners: bool | None = None
 
-    batch_size: int = 1000  # far more would outlive two collections, and so bring on a full one
+    batch_size: int = 1000
     interval: float = 0.5
     is_charted: ClassVar[bool] = False
     finishes_alone: ClassVar[bool] = False
@@ -98,21 +110,20 @@ class Sink(Readable, ABC):
         on_change: OnChange | None = None,
         corners: bool | None = None,
     ) -> None:
-        given = {"update_freq": update_freq, "on_change": on_change, "corners": corners}
-        own = {name: value for name, value in given.items() if value is not None}
-        checked = Cadence.of(**vars(Cadence()) | own)
-        for name in given:
-            setattr(self, name, getattr(checked, name) if name in own else None)
+        checked = Cadence.of(update_freq, on_change, False if corners is None else corners)
+        self.update_freq = None if update_freq is None else checked.update_freq
+        self.on_change = None if on_change is None else checked.on_change
+        self.corners = corners
 
     def open(self) -> None:
-        """Called on the logger's thread, on rank 0 only, and again for a second `fit`."""
+        """Prepare to write. This is called on the logger's thread, on rank 0, for each `fit`."""
 
     def begin_run(self, run: Run) -> None:
-        """Called on the training thread at each logger's first update, before it gives a point."""
+        """Learn of a logger's first update. This is called on the training thread."""
 
     @abstractmethod
     def write(self, points: Sequence[Point]) -> None:
-        """Store all of `points`, or raise to get them again later; `Refused`, to get no more."""
+        """Store all of `points`. Raise to get them again later, or `Refused` to get no more."""
 
     def write_settings(self, settings: StoredSettings) -> None:
         """Store the rule's options and the schedule. They come before their points."""
@@ -123,52 +134,61 @@ class Sink(Readable, ABC):
     def write_newest(self, points: Sequence[Point], trainer_logs: bool) -> None:
         """Put each series' newest point into the user's next row. `write` gets them as well.
 
-        It is called on either thread, but never on two at once: on the training thread where that
-        costs little, and where `trainer_logs` next.
+        It is called on the training thread where that costs little, or where `trainer_logs` says
+        that a trainer's row comes next. Otherwise it is called on the sink's thread. Two calls
+        never overlap.
         """
 
     def write_held(self, now: bool) -> None:
-        """Called after each round, for a sink that holds points back; `now` if someone waits."""
+        """Store any points that `write` held back, if that is due or `now` says that someone waits.
+
+        This is called at the end of each round.
+        """
 
     def close(self) -> None:
-        """Called after the last write."""
+        """Finish, after the last write."""
 
     def earlier_settings(self) -> Iterable[StoredSettings]:
-        """As `read_settings`, before a logger's first write: to tell if that would hide a run."""
+        """Return the settings that are stored already, to tell if a logger would hide a run."""
         return self.read_settings()
 
     def sync_command(self, journal: str) -> str | None:
-        """The shell command that delivers a journal here. `journal` is quoted already."""
+        """Return the shell command that delivers a journal here. `journal` is quoted already."""
         return None
+
+    def conflicts_with(self, other: "Sink") -> bool:
+        """Return whether a sink that lrlog found by itself would do harm beside this one."""
+        return False
 
     @classmethod
     def target(cls, address: str) -> "Sink | None":
-        """The sink that `lrlog sync --to address` writes to, if `address` is of this kind."""
+        """Return the sink that `lrlog sync --to address` means, if that is of this kind."""
         return None
 
     @classmethod
     def active(cls, trainer: TrainerRuns) -> Iterable["Sink"]:
-        """Sinks for the runs of this kind that the program has, for a logger given no sinks."""
+        """Return sinks for the program's runs of this kind, for a logger that was given none."""
         return ()
 
     @classmethod
     def held_types(cls) -> tuple[type, ...]:
-        """The classes, among those imported already, of the objects that `through` takes."""
+        """Return the classes of the objects that `through` takes, among those imported already."""
         return ()
 
     @classmethod
     def through(cls, held: Any) -> Iterable["Sink"]:
-        """Sinks that write through an object that the program holds, and leave it open."""
+        """Return sinks that write through an object of the program's, and leave it open."""
         return ()
 
     @classmethod
     def beside(cls, sinks: Sequence["Sink"]) -> Iterable["Sink"]:
-        """Sinks of this kind that the program has asked for by choosing `sinks`."""
+        """Return sinks of this kind that the program has asked for by choosing `sinks`."""
         return ()
 
     def __repr__(self) -> str:
         return type(self).__name__
 
     def __getstate__(self) -> dict[str, Any]:
-        left_out = type(self).transient
-        return {name: value for name, value in vars(self).copy().items() if name not in left_out}
+        """Return the attributes to copy or pickle, without those in `transient`."""
+        attributes = vars(self).copy()  # The sink's thread may be adding to them.
+        return {name: value for name, value in attributes.items() if name not in self.transient}

@@ -1,3 +1,5 @@
+"""A sink that prints."""
+
 from collections.abc import Sequence
 
 from lrlog.common.messages import printable
@@ -9,5 +11,8 @@ class ConsoleSink(Sink):
     """Prints a line for each point to standard output. It takes the arguments of `Sink`."""
 
     def write(self, points: Sequence[Point]) -> None:
-        lines = "".join(f"step {p.step}: {printable(p.tag)} = {p.value:.6g}\n" for p in points)
-        print(lines, end="", flush=True)
+        """Print the points, all at once so that no other output falls within a line."""
+        lines = [
+            f"step {step}: {printable(tag)} = {value:.6g}\n" for step, tag, value, *_ in points
+        ]
+        print("".join(lines), end="", flush=True)

@@ -1,3 +1,5 @@
+"""A sink that keeps its points in a list."""
+
 from collections.abc import Container, Iterable, Sequence
 
 from lrlog.points import Point, StoredSettings
@@ -25,19 +27,25 @@ class MemorySink(Sink):
         self.points: list[Point] = []
 
     def write(self, points: Sequence[Point]) -> None:
+        """Add the points to `points`."""
         self.points.extend(points)
 
     def write_settings(self, settings: StoredSettings) -> None:
+        """Keep the settings."""
         self._settings += (settings,)
 
     def write_plan(self, points: Sequence[Point]) -> None:
+        """Keep the plan."""
         self._plan += tuple(points)
 
     def read(self, tags: Container[str] | None = None) -> Iterable[Point]:
+        """Return the points so far."""
         return [point for point in self.points if tags is None or point.tag in tags]
 
     def read_settings(self) -> Iterable[StoredSettings]:
+        """Return the settings so far."""
         return self._settings
 
     def read_plan(self) -> Iterable[Point]:
+        """Return the plan so far."""
         return self._plan

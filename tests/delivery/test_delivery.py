@@ -12,10 +12,6 @@ import pytest
 
 import lrlog
 from lrlog.delivery import channel as delivery
-from lrlog.delivery import workers
-from lrlog.delivery.arrays import as_array
-from lrlog.delivery.updates import Route
-from lrlog.recording import recorder
 from support import pairs, python, run, script, steps, wait_until
 from support.trackers import tensorboard_pairs
 
@@ -88,8 +84,7 @@ def test_what_close_could_not_deliver_is_counted(warned):
 
 
 def test_a_dead_sinks_buffer_is_bounded_and_the_loss_is_counted(monkeypatch, warned):
-    monkeypatch.setattr(delivery, "MAX_BUFFERED", 2000)
-    monkeypatch.setattr(recorder, "_MAX_PENDING", 200)
+    monkeypatch.setattr(delivery, "MAX_QUEUED", 2000)
     sink = Faulty(down=True)
     log = lrlog.Recorder(sink, journal=False, checks=False)  # they could overrun so small a bound
     record(log, range(10_000))
@@ -233,13 +228,15 @@ def test_a_sink_may_use_any_name_for_its_own_ends():
 def test_retries_come_ever_more_rarely(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: 100.0)
     channel, waits = delivery.Channel(sink := Faulty(down=True)), []
-    channel.take(as_array([lrlog.Point(0, "a", 0.5, 0.0, 0)]))
+    channel.put([lrlog.Point(0, "a", 0.5, 0.0, 0)])
     for _ in range(8):
-        channel.work()
-        waits.append(channel.due - 100)
+        channel.run_round()
+        waits.append(channel.alarm.due - 100)
     sink.down = False
-    channel.work()
-    assert [*waits, channel.due - 100] == pytest.approx([0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 8, 8, 0.5])
+    channel.run_round()
+    assert [*waits, channel.alarm.due - 100] == pytest.approx(
+        [0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 8, 8, 0.5]
+    )
 
 
 def test_a_sink_that_keeps_failing_is_closed_all_the_same():
@@ -287,11 +284,11 @@ def test_threads_may_open_and_close_loggers_on_one_sink(warned):
     assert (len({point.tag for point in sink.points}), len(sink.points), warned()) == (150, 150, [])
 
 
-def test_loggers_that_are_never_closed_share_threads_and_one_time_limit():
+def test_loggers_that_are_never_closed_share_one_time_limit():
     done = python("""
-    import atexit, threading, time, lrlog
+    import atexit, time, lrlog
     from lrlog.delivery import outputs
-    atexit.register(lambda: print(threads, time.monotonic() - ended < 2 * outputs.TIMEOUT))
+    atexit.register(lambda: print(time.monotonic() - ended < 2 * outputs.TIMEOUT))
     outputs.TIMEOUT = 4
 
     class Silent(lrlog.Sink):
@@ -300,9 +297,9 @@ def test_loggers_that_are_never_closed_share_threads_and_one_time_limit():
 
     for number in range(500):
         lrlog.Recorder([Silent()] if number < 4 else [], journal=f"{number}.jsonl").record(0, 0.5)
-    threads, ended = threading.active_count(), time.monotonic()
+    ended = time.monotonic()
     """)
-    assert done.stdout == "13 True\n" and done.stderr.count("were not delivered") == 4
+    assert done.stdout == "True\n" and done.stderr.count("were not delivered") == 4
     assert len(list(Path().glob("*.jsonl"))) == 500
 
 
@@ -402,18 +399,56 @@ def test_a_logger_without_updates_rests_and_the_next_one_wakes_it():
         wait_until(lambda: len(sink.points) == 2, seconds=3)
 
 
-def test_ctrl_c_while_the_rule_is_applied_loses_no_update(monkeypatch):
-    def interrupt(*arguments):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("is_thread_safe", [True, False])
+def test_ctrl_c_at_any_line_sends_no_point_twice_and_loses_no_finished_update(is_thread_safe):
+    class Kept(lrlog.MemorySink):
+        thread_safe, interval = is_thread_safe, 1e-9
 
-    log = lrlog.Recorder(sink := lrlog.MemorySink(), checks=False)
-    with workers.applying, monkeypatch.context() as patch:  # so that no worker comes first
-        record(log, range(50))
-        patch.setattr(Route, "hand_on", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            log.end_epoch()
-    assert log.close()
-    assert steps(lrlog.read(sink)) == list(range(50))
+    def interrupt_after(lines):
+        def trace(frame, event, argument):
+            if event == "line" and "lrlog" in frame.f_globals["__name__"] and next(lines, 0) == 0:
+                raise KeyboardInterrupt
+            return trace
+
+        return trace
+
+    interrupted = 0
+    for line in range(1, 200, 2):
+        log = lrlog.Recorder(sink := Kept(), journal=False, checks=False)
+        record(log, range(5))
+        try:
+            sys.settrace(interrupt_after(iter(range(line, 0, -1))))
+            record(log, range(5, 8))
+        except KeyboardInterrupt:
+            interrupted += 1
+        finally:
+            sys.settrace(None)
+        log.close(5)
+        received = steps(sink.points)
+        assert received[:5] == list(range(5)) and received == sorted(set(received))
+    assert interrupted > 90
+
+
+def test_a_tag_that_is_no_text_is_refused_and_stops_no_other_logger():
+    loggers = [lrlog.Recorder([]) for _ in range(5)]
+    for log in loggers[:4]:
+        with pytest.raises(TypeError, match="must be text"):
+            log.report(0, 0, 0.1)
+    loggers[4].record(0, 0.1)
+    assert all(log.close() for log in loggers)
+    assert pairs(lrlog.read(loggers[4].journal)) == [(0, 0.1)]
+
+
+def test_threads_with_their_own_tags_share_a_journal_in_silence(warned):
+    def train(tag):
+        with lrlog.Recorder([], journal="run.jsonl", tag=tag, checks=False) as log:
+            for step in range(150):
+                log.record(step, 1 / (step + 1))
+                log.flush()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(train, "abcd"))
+    assert (len(lrlog.read("run.jsonl")), warned()) == (600, [])
 
 
 def test_points_arrive_in_the_order_of_their_updates_whatever_the_groups():
@@ -437,7 +472,7 @@ def test_a_subclass_that_replaces_write_gets_a_list_of_points(base):
     assert pairs(lrlog.read("run")) == [(0, 0.5)]
 
 
-def test_a_stuck_local_sink_does_not_stop_a_loop_that_outruns_the_workers(monkeypatch):
+def test_a_stuck_local_sink_does_not_stop_a_loop_that_outruns_it(monkeypatch):
     class Stuck(lrlog.MemorySink):
         is_local = True
 
@@ -445,7 +480,7 @@ def test_a_stuck_local_sink_does_not_stop_a_loop_that_outruns_the_workers(monkey
             released.wait()
             super().write(points)
 
-    monkeypatch.setattr(recorder, "_MAX_PENDING", 200)
+    monkeypatch.setattr(delivery, "_BACKLOG", 200)
     released = threading.Event()
     with lrlog.Recorder(sink := Stuck(), journal=False) as log:
         record(log, range(1000))

@@ -479,4 +479,4 @@ def test_a_logger_that_logged_nothing_says_so_at_close(options, updates, why, wa
     weight, optimizer = one_weight()
     with lrlog.attach(optimizer, **options):
         update(weight, optimizer, updates)
-    assert ["nothing was logged" in it and why in it for it in warned()] == [True]
+    assert ["Nothing was logged" in it and why in it for it in warned()] == [True]

@@ -289,7 +289,7 @@ def test_a_plan_uses_none_of_trainings_random_numbers(warned):
 
 
 def test_a_plan_that_takes_long_is_finished_beside_training(monkeypatch):
-    monkeypatch.setattr(lrlog.planning.planner, "_BUDGET", 0)
+    monkeypatch.setattr("lrlog.monitoring.planner._SECONDS_IF_ASKED", 0)
     weight, optimizer = one_weight()
     scheduler, sink = torch.optim.lr_scheduler.CyclicLR(optimizer, 0.01, 0.1, 7), lrlog.MemorySink()
     with lrlog.attach(optimizer, sink, plan=scheduler, total_steps=30_000) as log:

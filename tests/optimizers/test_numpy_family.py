@@ -92,7 +92,7 @@ def test_an_empty_gradient_changes_nothing():
     ("call", "message"),
     [
         (lambda: SGD(0.1, weight_decay=0.1, regularizer=L2Regularizer(1)), "not both"),
-        (lambda: move(SGD()), "give it lr="),
+        (lambda: move(SGD()), "Give it lr="),
         (lambda: Adam(0.1, beta_1=1), "below 1"),
         (lambda: SGD(0.1).apply(0, [1.0], np.zeros(2), "w", 0), r"shape \(2,\)"),
         (lambda: SGD(0.1).apply(0, [1.0], [0.0], "w", 0), "in place"),

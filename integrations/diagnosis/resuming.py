@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from lrlog.analysis.findings import is_jump
-from lrlog.integrations.torch import schedulers
-from lrlog.integrations.torch.planning import Copies
-from lrlog.integrations.torch.rates import Group
-from lrlog.integrations.torch.watch import SchedulerWatch
+from lrlog.integrations.diagnosis import schedulers
+from lrlog.integrations.diagnosis.planning import Copies
+from lrlog.integrations.diagnosis.watch import SchedulerWatch
+from lrlog.integrations.torch.checkpoints import LoadedState
+from lrlog.integrations.torch.rates import Group, default_rate
 from lrlog.planning.binding import Rate
 
 
@@ -19,11 +20,9 @@ class Resume:
     `rates` are the checkpoint's, and `saved_default` is what its optimizer was built with.
     """
 
-    def __init__(
-        self, groups: list[Group], rates: Sequence[float | None], saved_default: float | None
-    ) -> None:
-        self._rates, self._saved_default = rates, saved_default
-        self._starts = [group.get("initial_lr") for group in groups]
+    def __init__(self, state: LoadedState) -> None:
+        self._rates, self._saved_default = state.rates, state.default_rate
+        self._starts = state.initial_rates
         self._updates = 0
 
     @property
@@ -79,12 +78,6 @@ class Resume:
             watch.note(replaced=("checkpoint", key, f"a rate of {asked:.6g}", f"{saved:.6g}"))
         else:  # the program has set the new rate itself
             self._updates = 2
-
-
-def default_rate(optimizer: Any) -> float | None:
-    """What it was built with, which loading leaves alone."""
-    rate = getattr(optimizer, "defaults", {}).get("lr")
-    return rate if type(rate) is float else None
 
 
 def _guess_default(

@@ -8,15 +8,16 @@ from dataclasses import replace
 from typing import Any
 
 from lrlog.analysis.evidence import Evidence
-from lrlog.integrations.torch import schedulers, stalls
-from lrlog.integrations.torch.planning import Copies
+from lrlog.integrations.diagnosis import schedulers, stalls
+from lrlog.integrations.diagnosis.planning import Copies
+from lrlog.integrations.diagnosis.schedulers import Stepped
+from lrlog.integrations.diagnosis.stalls import EPOCHS, Look, Orphan
+from lrlog.integrations.torch.probe import TorchProbe
 from lrlog.integrations.torch.rates import Group
-from lrlog.integrations.torch.schedulers import Stepped
-from lrlog.integrations.torch.series import Series
-from lrlog.integrations.torch.stalls import EPOCHS, Look, Orphan
 from lrlog.integrations.torch.wrappers import has_hooks
 from lrlog.planning.info import ScheduleInfo
 from lrlog.planning.length import RunLength
+from lrlog.recording.optimizer_adapter import OptimizerAdapter
 from lrlog.recording.recorder import Recorder
 
 _MEASURED = 12  # the first updates, which show a pace
@@ -37,12 +38,13 @@ class SchedulerWatch:
         due: The step of its next look.
     """
 
-    def __init__(self, series: Series) -> None:
+    def __init__(self, adapter: OptimizerAdapter[TorchProbe]) -> None:
         self.given: list[Stepped] = []
         self.length, self.known = RunLength(), Evidence()
         self.counts: Callable[[], Iterable[int]] = lambda: [0]
         self.due = math.inf
-        self._series, self._told = series, self.known
+        self._recorder: Recorder
+        self._adapter, self._told = adapter, self.known
         self._has_searched = self._has_planned = self._has_started = self._is_guessed = False
         self._copies: Copies | None = None
         self._looks: list[Look] = []
@@ -104,7 +106,7 @@ class SchedulerWatch:
             self._has_planned, info = True, self._plan(is_paced)
         if self.known != self._told or info.rows or info.unknown:
             self._told = self.known
-            info.evidence = {self._series.prefix: self.known} if self.known != Evidence() else {}
+            info.evidence = {self._adapter.stem: self.known} if self.known != Evidence() else {}
             self._recorder.describe(info)
 
     @property
@@ -115,6 +117,10 @@ class SchedulerWatch:
     def _is_in_step(self) -> bool:
         """Whether the run's lengths are this optimizer's too, as they are not in a GAN's."""
         return max(self.counts()) - min(self.counts()) <= 1
+
+    def _by_tag(self, rates: Iterable[float]) -> dict[str, float]:
+        pairs = zip(self._adapter.probe.reader.rate_series, rates, strict=False)
+        return {self._adapter.tags[series]: rate for series, rate in pairs if series}
 
     def _guarded(self, work: Callable[[], None]) -> None:
         try:
@@ -216,14 +222,14 @@ class SchedulerWatch:
             if pace := one.pace(length.steps_per_epoch):
                 start = first - round(counts[0] / pace)
                 self.note(pace=pace, by_epoch=one.by_epoch, why_often=_why_often(pace), start=start)
-        if not self._series.is_groups_own_rate:
+        if not self._adapter.probe.reader.reads_plain_rate:
             return ScheduleInfo(unknown="the optimizer adapts its own rate")
         if self.known.adapts:
             return ScheduleInfo(unknown="ReduceLROnPlateau depends on the metric")
         if not (self._copies and is_paced):
             return ScheduleInfo(unknown=_NO_PACE)
         seen = {look.step: look.rate for look in self._looks}
-        rows = self._copies.rows(self._series, length, seen, self._is_asked)
+        rows = self._copies.rows(self._by_tag, length, seen, self._is_asked)
         return ScheduleInfo(
             rows, is_pure=True, is_in_step=self._is_in_step and not self._is_guessed
         )

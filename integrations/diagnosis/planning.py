@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,9 +15,8 @@ from torch.optim import lr_scheduler as torchs
 
 from lrlog.analysis.curves import sample_steps
 from lrlog.common.messages import Unknown
+from lrlog.integrations.diagnosis.schedulers import Stepped, length_of, warmup_of
 from lrlog.integrations.torch.rates import Group
-from lrlog.integrations.torch.schedulers import Stepped, length_of, warmup_of
-from lrlog.integrations.torch.series import Series
 from lrlog.planning.info import PlanRow
 from lrlog.planning.length import RunLength
 
@@ -43,7 +42,11 @@ class Copies:
         self._stepped, self._first = stepped, first
 
     def rows(
-        self, series: Series, length: RunLength, seen: Mapping[int, float], is_asked: bool
+        self,
+        by_tag: Callable[[Iterable[float]], dict[str, float]],
+        length: RunLength,
+        seen: Mapping[int, float],
+        is_asked: bool,
     ) -> Iterator[PlanRow]:
         """At the pace that is known by now. `seen` has the first group's rate in some updates."""
         first, epoch_length = self._first, length.steps_per_epoch
@@ -86,7 +89,7 @@ class Copies:
                 rates = rates_at(self._schedulers[0], count + done[0])
             if not math.isclose(seen.get(step, rates[0]), rates[0], rel_tol=1e-4, abs_tol=1e-12):
                 raise Unknown("something besides the scheduler sets the rate")
-            yield step, epoch_of(step) if epoch_length else None, series.by_tag(map(float, rates))
+            yield step, epoch_of(step) if epoch_length else None, by_tag(map(float, rates))
 
     def own_rate(self) -> float | None:
         """What the one scheduler gives the first group at its count, whatever that has now."""

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lrlog.integrations.torch.schedulers import Stepped, length_of, warmup_of
+from lrlog.integrations.diagnosis.schedulers import Stepped, length_of, warmup_of
 from lrlog.planning.length import RunLength
 
 EPOCHS = 3  # that show a pace by the epoch, or none

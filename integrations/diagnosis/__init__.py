@@ -1,0 +1,1 @@
+"""Scheduler diagnosis: observes an adapter, and gathers evidence for the checks."""

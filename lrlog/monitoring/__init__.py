@@ -1,0 +1,1 @@
+"""Checks a run while it trains: its curve so far, and the curve that lies ahead."""
