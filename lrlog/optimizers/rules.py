@@ -1,4 +1,8 @@
-"""The update rules."""
+"""The update rules of the NumPy optimizers.
+
+Each rule keeps a parameter's buffers in a dict, under the letters of its formula. Stored pickles
+hold those keys.
+"""
 
 import math
 from typing import Any
@@ -11,7 +15,15 @@ from lrlog.optimizers.specs import Array
 
 
 class SGD(Optimizer):
-    """`lr` goes into the buffer of `momentum`, so a new rate takes effect gradually."""
+    """Stochastic gradient descent: `h = momentum·h + lr·g`, and then `w −= h`.
+
+    The rate enters the momentum buffer `h`, so a new rate takes effect gradually.
+
+    Args:
+        lr: The rate. It may be left out for `apply_with_lr` or a logger's schedule.
+        momentum: The share of the last update that the next one keeps.
+        **common: `weight_decay`, `regularizer` and `constraint`, as for `Optimizer`.
+    """
 
     def __init__(self, lr: float | None = None, momentum: float = 0.0, **common: Any) -> None:
         super().__init__(lr, **common)
@@ -23,24 +35,39 @@ class SGD(Optimizer):
 
 
 class Nesterov(SGD):
-    """SGD at `lr`, which looks ahead by its `momentum`."""
+    """SGD with Nesterov's momentum, which looks one update ahead.
+
+    The update is `h' = momentum·h + lr·g`, and then `w −= (1 + momentum)·h' − momentum·h`. The
+    arguments are those of `SGD`.
+    """
 
     def __init__(self, lr: float | None = None, momentum: float = 0.9, **common: Any) -> None:
         super().__init__(lr, momentum, **common)
 
     def _descent(self, lr: float, grad: Array, state: dict[str, Any]) -> Any:
-        before = state.get("h", 0)
-        return (1 + self.momentum) * super()._descent(lr, grad, state) - self.momentum * before
+        old_velocity = state.get("h", 0)
+        new_velocity = super()._descent(lr, grad, state)
+        return (1 + self.momentum) * new_velocity - self.momentum * old_velocity
 
 
 class RMSProp(Optimizer):
-    """Divides `lr` by the root of `epsilon` plus a mean of squares that decays by `rho`."""
+    """Divides each gradient by the root of a running mean of its squares.
+
+    The update is `h = rho·h + (1 − rho)·g²`, and then `w −= lr·g / √(h + epsilon)`.
+
+    Args:
+        lr: The rate. It may be left out for `apply_with_lr` or a logger's schedule.
+        rho: The share of the mean that each update keeps.
+        epsilon: A small number under the root, which prevents a division by 0.
+        **common: `weight_decay`, `regularizer` and `constraint`, as for `Optimizer`.
+    """
 
     def __init__(
         self, lr: float | None = None, rho: float = 0.9, epsilon: float = 1e-8, **common: Any
     ) -> None:
         super().__init__(lr, **common)
-        self.rho, self.epsilon = _fraction("rho", rho), number("epsilon", epsilon)
+        self.rho = _as_fraction("rho", rho)
+        self.epsilon = number("epsilon", epsilon)
 
     def _descent(self, lr: float, grad: Array, state: dict[str, Any]) -> Any:
         state["h"] = self.rho * state.get("h", 0) + (1 - self.rho) * grad**2
@@ -48,7 +75,15 @@ class RMSProp(Optimizer):
 
 
 class AdaGrad(Optimizer):
-    """Divides `lr` by the root of `epsilon` plus the sum of all squared gradients."""
+    """Divides each gradient by the root of the sum of all its squares so far.
+
+    The update is `h += g²`, and then `w −= lr·g / √(h + epsilon)`.
+
+    Args:
+        lr: The rate. It may be left out for `apply_with_lr` or a logger's schedule.
+        epsilon: A small number under the root, which prevents a division by 0.
+        **common: `weight_decay`, `regularizer` and `constraint`, as for `Optimizer`.
+    """
 
     def __init__(self, lr: float | None = None, epsilon: float = 1e-8, **common: Any) -> None:
         super().__init__(lr, **common)
@@ -60,7 +95,17 @@ class AdaGrad(Optimizer):
 
 
 class Adam(Optimizer):
-    """At `lr`, with means that decay by `beta_1` and `beta_2`, and `epsilon` beside the root."""
+    """Follows a running mean `m` of the gradient, divided by the root of one, `v`, of its squares.
+
+    Update `t` is `w −= lr · √(1 − beta_2**t) / (1 − beta_1**t) · m / (√v + epsilon)`.
+
+    Args:
+        lr: The rate. It may be left out for `apply_with_lr` or a logger's schedule.
+        beta_1: The share of `m` that each update keeps.
+        beta_2: The share of `v` that each update keeps.
+        epsilon: A small number beside the root, which prevents a division by 0.
+        **common: `weight_decay`, `regularizer` and `constraint`, as for `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -71,18 +116,20 @@ class Adam(Optimizer):
         **common: Any,
     ) -> None:
         super().__init__(lr, **common)
-        self.beta_1, self.beta_2 = _fraction("beta_1", beta_1), _fraction("beta_2", beta_2)
+        self.beta_1 = _as_fraction("beta_1", beta_1)
+        self.beta_2 = _as_fraction("beta_2", beta_2)
         self.epsilon = number("epsilon", epsilon)
 
     def _descent(self, lr: float, grad: Array, state: dict[str, Any]) -> Any:
-        m = state["m"] = self.beta_1 * state.get("m", 0) + (1 - self.beta_1) * grad
-        v = state["v"] = self.beta_2 * state.get("v", 0) + (1 - self.beta_2) * grad**2
-        t = self._updates
-        correction = math.sqrt(1 - self.beta_2**t) / (1 - self.beta_1**t)
-        return lr * correction * m / (np.sqrt(v) + self.epsilon)
+        state["m"] = self.beta_1 * state.get("m", 0) + (1 - self.beta_1) * grad
+        state["v"] = self.beta_2 * state.get("v", 0) + (1 - self.beta_2) * grad**2
+        # Both means start at 0, so they are too small during the first updates.
+        updates = self._updates
+        bias_correction = math.sqrt(1 - self.beta_2**updates) / (1 - self.beta_1**updates)
+        return lr * bias_correction * state["m"] / (np.sqrt(state["v"]) + self.epsilon)
 
 
-def _fraction(field: str, value: float) -> float:
+def _as_fraction(field: str, value: float) -> float:
     if number(field, value) >= 1:
         raise FieldError(field, "at least 0 and below 1", value)
     return float(value)

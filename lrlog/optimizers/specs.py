@@ -1,4 +1,4 @@
-"""What is done to a gradient before the update."""
+"""Regularizers, constraints, and the settings of a single parameter."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from lrlog.common.arguments import FieldError, number, positive
 
 Array = NDArray[np.floating]
-Transform = Callable[[Array, Array], Array]  # (gradient, value) to a new gradient
+
+Transform = Callable[[Array, Array], Array]
+"""A function that takes a gradient and the parameter's value, and returns a new gradient."""
 
 
 @dataclass(frozen=True)
 class L2Regularizer:
-    """Adds `coefficient · value` to the gradient."""
+    """Weight decay, which adds `coefficient · value` to the gradient."""
 
     coefficient: float
 
@@ -22,12 +24,13 @@ class L2Regularizer:
         number("coefficient", self.coefficient)
 
     def __call__(self, grad: Array, value: Array) -> Array:
+        """Return the gradient with the decay added."""
         return grad + self.coefficient * value
 
 
 @dataclass(frozen=True)
 class L2Constraint:
-    """Scales a gradient that is longer than `threshold` down to that norm."""
+    """Gradient clipping, which scales a gradient whose norm is above `threshold` down to it."""
 
     threshold: float
 
@@ -35,13 +38,21 @@ class L2Constraint:
         positive("threshold", self.threshold)
 
     def __call__(self, grad: Array, value: Array) -> Array:
+        """Return the clipped gradient. The parameter's value plays no part."""
         norm = float(np.linalg.norm(grad))
         return grad * (self.threshold / norm) if norm > self.threshold else grad
 
 
 @dataclass(frozen=True)
 class ParamSpec:
-    """One parameter's own rules, which beat the optimizer's."""
+    """The settings of one parameter, which `Optimizer.register` takes.
+
+    Args:
+        lr_mult: A factor on the optimizer's rate.
+        decay_mult: A factor on what the regularizer adds to the gradient.
+        regularizer: A function of `(grad, value)` to use in place of the optimizer's regularizer.
+        constraint: A function of `(grad, value)` to use in place of the optimizer's constraint.
+    """
 
     lr_mult: float = 1.0
     decay_mult: float = 1.0
@@ -51,6 +62,10 @@ class ParamSpec:
     def __post_init__(self) -> None:
         number("lr_mult", self.lr_mult)
         number("decay_mult", self.decay_mult)
-        for name in ("regularizer", "constraint"):
-            if (transform := getattr(self, name)) is not None and not callable(transform):
-                raise FieldError(name, "a function of (grad, value), or None", transform)
+        _check_transform("regularizer", self.regularizer)
+        _check_transform("constraint", self.constraint)
+
+
+def _check_transform(field: str, transform: object) -> None:
+    if transform is not None and not callable(transform):
+        raise FieldError(field, "a function of (grad, value), or None", transform)
