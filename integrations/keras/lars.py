@@ -1,6 +1,11 @@
-"""LARS for Keras 3."""
+"""LARS, layer-wise adaptive rate scaling, for Keras 3.
 
-from collections.abc import Iterator, Sequence
+LARS multiplies the rate of each variable by a trust ratio, `eeta · ‖weight‖ / ‖update‖`, so that
+every layer moves by about the same share of its size.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -9,19 +14,36 @@ from keras import ops
 from lrlog.common.arguments import number, positive
 from lrlog.common.patterns import Patterns
 
+_Tensor = Any  # Each backend of Keras has its own type.
+
+_NO_RATE_YET = -1.0  # No real rate is negative, so a logger can tell that there was no update.
+
 
 @keras.saving.register_keras_serializable(package="lrlog")
 class LARS(keras.optimizers.Optimizer):
-    """Layer-wise adaptive rate scaling, with the arithmetic of the TensorFlow Model Garden's.
+    """Layer-wise adaptive rate scaling, with the arithmetic of the TensorFlow Model Garden's LARS.
 
-    The arguments are those of `lrlog.integrations.torch.LARS`, with `learning_rate` for `lr` and
-    `weight_decay_rate` for `weight_decay`, and those of any Keras optimizer. The exclusions are
-    searched in a variable's path. Import this class before `load_model`.
+    To load a saved model that uses it, import this class before you call `load_model`.
+
+    Args:
+        learning_rate: The rate or its schedule, before each layer's trust ratio.
+        momentum: The share of the last update that the next one keeps.
+        weight_decay_rate: The factor of the weights that is added to the gradient.
+        eeta: The factor in the trust ratio, `eeta · ‖weight‖ / ‖update‖`.
+        nesterov: Whether to use Nesterov's momentum.
+        classic_momentum: Whether the rate scales the gradient before it enters the momentum
+            buffer. Otherwise it scales what comes out of the buffer.
+        exclude_from_weight_decay: Regular expressions. A variable in whose path one of them is
+            found gets no weight decay.
+        exclude_from_layer_adaptation: Regular expressions for the variables whose trust ratio
+            is 1. The default is the list in `exclude_from_weight_decay`.
+        name: The optimizer's name.
+        **kwargs: The arguments that every Keras optimizer takes, such as `clipnorm`.
     """
 
     def __init__(
         self,
-        learning_rate: Any = 0.01,
+        learning_rate: float | Callable[..., Any] = 0.01,
         momentum: float = 0.9,
         weight_decay_rate: float = 0.0,
         eeta: float = 0.001,
@@ -45,7 +67,8 @@ class LARS(keras.optimizers.Optimizer):
             field = "exclude_from_layer_adaptation"
             self._no_adaptation = Patterns(field, exclude_from_layer_adaptation)
 
-    def build(self, variables: Sequence[Any]) -> None:
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        """Match the exclusions, and create a momentum buffer and a rate for each variable."""
         if self.built:
             return
         super().build(variables)
@@ -55,24 +78,34 @@ class LARS(keras.optimizers.Optimizer):
             self._no_adaptation.warn_of_unused(self._paths)
         self._decayed = [not self._no_decay.match(path) for path in self._paths]
         self._adapted = [not self._no_adaptation.match(path) for path in self._paths]
-        self._buffers = [self.add_variable_from_reference(v, "momentum") for v in variables]
-        # Each layer's latest rate, for the logger; negative until its first update.
+        self._buffers = [
+            self.add_variable_from_reference(variable, "momentum") for variable in variables
+        ]
+        # A compiled step can hand each layer's latest rate to a logger only through a variable.
         self._rates = [
-            self.add_variable((), keras.initializers.Constant(-1.0), name=f"layer_rate_{index}")
+            self.add_variable(
+                (), keras.initializers.Constant(_NO_RATE_YET), name=f"layer_rate_{index}"
+            )
             for index in range(len(variables))
         ]
 
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+    def update_step(
+        self, gradient: _Tensor, variable: keras.Variable, learning_rate: _Tensor
+    ) -> None:
+        """Update one variable and its momentum buffer."""
+        # Keras's documentation of `Optimizer` shows this method as the way for a subclass.
         index = self._get_variable_index(variable)
-        buffer, weight = self._buffers[index], ops.convert_to_tensor(variable)
-        # Added even when it is 0, as that makes a sparse gradient dense, which its norm needs.
+        buffer = self._buffers[index]
+        weight = ops.convert_to_tensor(variable)
+        # Even a decay of 0 is added, because that makes a sparse gradient dense for its norm.
         decay = self.weight_decay_rate if self._decayed[index] else 0.0
         gradient = ops.add(decay * weight, ops.cast(gradient, weight.dtype))
 
-        def scaled(update: Any) -> Any:
+        def scaled(update: _Tensor) -> _Tensor:
+            """Multiply an update by this layer's rate, and record that rate."""
             rate = ops.cast(learning_rate, "float32")
             if self._adapted[index]:
-                rate = rate * self._trust(weight, update)
+                rate = rate * self._trust_ratio(weight, update)
                 self.assign(self._rates[index], rate)
             return ops.cast(rate, weight.dtype) * update
 
@@ -84,6 +117,7 @@ class LARS(keras.optimizers.Optimizer):
         self.assign(buffer, velocity)
 
     def get_config(self) -> dict[str, Any]:
+        """Return the constructor's arguments, with both lists of exclusions."""
         return {
             **super().get_config(),
             "momentum": self.momentum,
@@ -95,15 +129,23 @@ class LARS(keras.optimizers.Optimizer):
             "exclude_from_layer_adaptation": list(self._no_adaptation.texts),
         }
 
-    def _trust(self, weight: Any, update: Any) -> Any:
-        weight_norm, update_norm = (
-            ops.sqrt(ops.sum(ops.square(ops.cast(x, "float32")))) for x in (weight, update)
-        )
-        usable = ops.logical_and(weight_norm > 0, update_norm > 0)
-        return ops.where(usable, self.eeta * weight_norm / ops.where(usable, update_norm, 1.0), 1.0)
-
-    def latest_rates(self) -> Iterator[tuple[str, Any]]:
-        """A name for each adapted layer, and the variable that holds its latest rate."""
+    def latest_rates(self) -> Iterator[tuple[str, keras.Variable]]:
+        """Yield a unique name for each adapted layer, with the variable of its latest rate."""
+        path_counts = Counter(self._paths)
         for index, path in enumerate(self._paths):
             if self._adapted[index]:
-                yield f"{path}#{index}" if self._paths.count(path) > 1 else path, self._rates[index]
+                name = f"{path}#{index}" if path_counts[path] > 1 else path
+                yield name, self._rates[index]
+
+    def _trust_ratio(self, weight: _Tensor, update: _Tensor) -> _Tensor:
+        """Return `eeta · ‖weight‖ / ‖update‖`, or 1 if either norm is 0."""
+        weight_norm = _norm(weight)
+        update_norm = _norm(update)
+        has_norms = ops.logical_and(weight_norm > 0, update_norm > 0)
+        # `where` computes both of its branches, so the unused one must not divide by 0 either.
+        divisor = ops.where(has_norms, update_norm, 1.0)
+        return ops.where(has_norms, self.eeta * weight_norm / divisor, 1.0)
+
+
+def _norm(tensor: _Tensor) -> _Tensor:
+    return ops.sqrt(ops.sum(ops.square(ops.cast(tensor, "float32"))))

@@ -1,36 +1,61 @@
-"""LARS for PyTorch."""
+"""LARS, layer-wise adaptive rate scaling, for PyTorch.
+
+LARS multiplies the rate of each parameter by a trust ratio, `eeta · ‖weight‖ / ‖update‖`, so that
+every layer moves by about the same share of its size.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from lrlog.common.arguments import number, positive
 from lrlog.common.patterns import Patterns
-from lrlog.integrations.torch.groups import NAMES
+from lrlog.integrations.torch import _foreach_compat as foreach
+from lrlog.integrations.torch._foreach_compat import Tensors
+from lrlog.integrations.torch.groups import PARAMETER_NAMES
 
-_CPU_BATCH = 2**20  # elements updated together on a CPU, so that they stay in its cache
-_NO_DECAY, _NO_ADAPTATION = "exclude_from_weight_decay", "exclude_from_layer_adaptation"
+# On a CPU, about this many elements are updated together. As float32 they take 4 MB, so they stay
+# in the cache from one operation to the next.
+_CPU_BATCH_ELEMENTS = 2**20
+
+# The keys of a param group.
+_NO_DECAY = "exclude_from_weight_decay"
+_NO_ADAPTATION = "exclude_from_layer_adaptation"
 _NAMES = "param_names"
 
 
+class _BatchKey(NamedTuple):
+    """What parameters must have in common to be updated by the same operations."""
+
+    is_decayed: bool
+    is_adapted: bool
+    device: torch.device
+    dtype: torch.dtype
+    cpu_batch: int
+
+
 class LARS(torch.optim.Optimizer):
-    """Layer-wise adaptive rate scaling, with the arithmetic of the TensorFlow Model Garden's.
+    """Layer-wise adaptive rate scaling, with the arithmetic of the TensorFlow Model Garden's LARS.
 
     Args:
-        params: `model.named_parameters()`, or groups of such pairs.
-        lr: The rate, before each layer's trust ratio.
+        params: `model.named_parameters()`, or param groups that hold such pairs.
+        lr: The rate, before it is multiplied by each layer's trust ratio.
         momentum: The share of the last update that the next one keeps.
         weight_decay: The factor of the weights that is added to the gradient.
-        eeta: The factor in the trust ratio.
+        eeta: The factor in the trust ratio, `eeta · ‖weight‖ / ‖update‖`.
         nesterov: Whether to use Nesterov's momentum.
-        classic_momentum: Whether the rate scales the gradient before it enters the momentum.
-        exclude_from_weight_decay: Regular expressions, searched in a parameter's name.
-        exclude_from_layer_adaptation: The same; by default, the list above.
+        classic_momentum: Whether the rate scales the gradient before it enters the momentum
+            buffer. Otherwise it scales what comes out of the buffer.
+        exclude_from_weight_decay: Regular expressions. A parameter in whose name one of them is
+            found gets no weight decay.
+        exclude_from_layer_adaptation: Regular expressions for the parameters whose trust ratio
+            is 1. The default is the list in `exclude_from_weight_decay`.
     """
 
-    latest_rates: Sequence[tuple[list[str], torch.Tensor]] = ()  # adapted layers' names and rates
+    latest_rates: Sequence[tuple[list[str], torch.Tensor]] = ()
+    """For each batch of adapted layers in the latest update, their names and their rates."""
 
     def __init__(
         self,
@@ -44,9 +69,10 @@ class LARS(torch.optim.Optimizer):
         exclude_from_weight_decay: Sequence[str] | None = None,
         exclude_from_layer_adaptation: Sequence[str] | None = None,
     ) -> None:
-        exclusions = {_NO_DECAY: Patterns(_NO_DECAY, exclude_from_weight_decay)}
+        no_decay = Patterns(_NO_DECAY, exclude_from_weight_decay)
+        no_adaptation = no_decay
         if exclude_from_layer_adaptation is not None:
-            exclusions[_NO_ADAPTATION] = Patterns(_NO_ADAPTATION, exclude_from_layer_adaptation)
+            no_adaptation = Patterns(_NO_ADAPTATION, exclude_from_layer_adaptation)
         defaults = {
             "lr": lr if isinstance(lr, torch.Tensor) else number("lr", lr),
             "momentum": number("momentum", momentum),
@@ -54,131 +80,154 @@ class LARS(torch.optim.Optimizer):
             "eeta": positive("eeta", eeta),
             "nesterov": nesterov,
             "classic_momentum": classic_momentum,
-            _NO_DECAY: exclusions[_NO_DECAY].texts,
-            _NO_ADAPTATION: exclusions.get(_NO_ADAPTATION, exclusions[_NO_DECAY]).texts,
+            _NO_DECAY: no_decay.texts,
+            _NO_ADAPTATION: no_adaptation.texts,
         }
         super().__init__(params, defaults)
+
         names = [name for group in self.param_groups for name in group.get(_NAMES, ())]
-        if not names and any(patterns.texts for patterns in exclusions.values()):
+        if not names and (no_decay.texts or no_adaptation.texts):
             raise TypeError(
-                "the exclusions need the parameters' names; pass model.named_parameters()"
+                "LARS cannot apply its exclusions, because the parameters have no names. "
+                "Pass model.named_parameters()."
             )
-        for patterns in exclusions.values():
-            patterns.warn_of_unused(names)
+        no_decay.warn_of_unused(names)
+        if no_adaptation is not no_decay:
+            no_adaptation.warn_of_unused(names)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Names are kept from torch, which before 2.6 refuses them, and since wants all or none."""
-        given = param_group["params"]
-        given = [given] if isinstance(given, torch.Tensor) else given
-        if not isinstance(given, set):  # which torch refuses
-            pairs = [it if isinstance(it, tuple) else (NAMES.get(it), it) for it in given]
-            param_group["params"] = [weight for _, weight in pairs]
-        names = [(group, group.pop(_NAMES, None)) for group in (*self.param_groups, param_group)]
+        """Add a group whose parameters may be `(name, parameter)` pairs, and store their names.
+
+        torch must not see any names while it adds a group. Before 2.6 it refuses pairs, and since
+        then it demands names in all groups or in none.
+        """
+        names = _split_off_names(param_group)
+        groups = [*self.param_groups, param_group]
+        hidden_names = [group.pop(_NAMES, None) for group in groups]
         try:
             super().add_param_group(param_group)
         finally:
-            for group, own in names:
-                if own is not None:
-                    group[_NAMES] = own
-        if pairs and all(name for name, _ in pairs):
-            param_group.setdefault(_NAMES, [name for name, _ in pairs])
+            for group, group_names in zip(groups, hidden_names, strict=True):
+                if group_names is not None:
+                    group[_NAMES] = group_names
+        if names and all(names):
+            param_group.setdefault(_NAMES, names)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient, without reading a value from the device."""
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        # Sorted out first, so that a sparse gradient is refused before any weight has moved.
-        batches = [
-            (group, kind, members)
-            for index, group in enumerate(self.param_groups)
-            for kind, members in _by_kind(index, group).items()
-        ]
-        latest = []
-        for group, (decayed, adapted, *_), members in batches:
-            rates = self._update(group, list(members.values()), decayed, adapted)
-            if adapted:
-                latest.append((list(members), rates))
-        self.latest_rates = latest
+
+        # All batches are formed first, so that a sparse gradient fails before any weight has moved.
+        batches_by_group = [_batches(group, index) for index, group in enumerate(self.param_groups)]
+        latest_rates = []
+        for group, batches in zip(self.param_groups, batches_by_group, strict=True):
+            for key, weights_by_name in batches.items():
+                rates = self._update(group, key, list(weights_by_name.values()))
+                if key.is_adapted:
+                    latest_rates.append((list(weights_by_name), rates))
+        self.latest_rates = latest_rates
         return loss
 
-    def _update(
-        self, group: dict[str, Any], weights: list[Any], decayed: bool, adapted: bool
-    ) -> Any:
-        """Update tensors of one kind together. Returns their rates; nothing leaves the device."""
-        momentum, decay = group["momentum"], group["weight_decay"] if decayed else 0
-        grads = [weight.grad for weight in weights]
-        if decay:
-            grads = torch._foreach_add(grads, weights, alpha=decay)
-        for weight in weights:
-            if "momentum_buffer" not in self.state[weight]:
-                self.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-        buffers = [self.state[weight]["momentum_buffer"] for weight in weights]
+    def _update(self, group: dict[str, Any], key: _BatchKey, weights: Tensors) -> torch.Tensor:
+        """Update one batch of parameters, and return the rate that each of them got."""
+        momentum = group["momentum"]
+        grads: Tensors = [weight.grad for weight in weights]
+        if key.is_decayed and group["weight_decay"]:
+            grads = foreach.add(grads, weights, alpha=group["weight_decay"])
+        buffers = [self._momentum_buffer(weight) for weight in weights]
+        foreach.mul_(buffers, momentum)
 
-        def rates_for(updates: list[Any]) -> Any:
-            trust = _trust(weights, updates, group["eeta"]) if adapted else _ones(weights)
-            return trust * group["lr"]
-
-        torch._foreach_mul_(buffers, momentum)
         if group["classic_momentum"]:
-            rates = rates_for(grads)
-            torch._foreach_addcmul_(buffers, grads, rates.unbind())
+            rates = _layer_rates(group, key, weights, grads)
+            foreach.addcmul_(buffers, grads, rates.unbind())
             if group["nesterov"]:
-                torch._foreach_addcmul_(weights, grads, rates.unbind(), value=-1)
-            torch._foreach_sub_(weights, buffers, alpha=momentum if group["nesterov"] else 1)
+                foreach.addcmul_(weights, grads, rates.unbind(), value=-1)
+                foreach.add_(weights, buffers, alpha=-momentum)
+            else:
+                foreach.add_(weights, buffers, alpha=-1)
         else:
-            torch._foreach_add_(buffers, grads)
-            updates = (
-                torch._foreach_add(grads, buffers, alpha=momentum) if group["nesterov"] else buffers
-            )
-            rates = rates_for(updates)
-            torch._foreach_addcmul_(weights, updates, rates.unbind(), value=-1)
+            foreach.add_(buffers, grads)
+            updates = foreach.add(grads, buffers, alpha=momentum) if group["nesterov"] else buffers
+            rates = _layer_rates(group, key, weights, updates)
+            foreach.addcmul_(weights, updates, rates.unbind(), value=-1)
         return rates
 
+    def _momentum_buffer(self, weight: torch.Tensor) -> torch.Tensor:
+        state = self.state[weight]
+        if "momentum_buffer" not in state:
+            state["momentum_buffer"] = torch.zeros_like(weight)
+        return state["momentum_buffer"]
 
-def _by_kind(index: int, group: dict[str, Any]) -> dict[tuple[Any, ...], dict[str, Any]]:
-    """The parameters that have a gradient, by name, in sets that one operation can update."""
-    no_decay, no_adaptation = (Patterns(key, group[key]) for key in (_NO_DECAY, _NO_ADAPTATION))
-    names = group.get(_NAMES) or [f"{index}.{i}" for i in range(len(group["params"]))]
-    kinds: defaultdict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
-    elements = 0
-    for name, weight in zip(names, group["params"], strict=True):
+
+def _split_off_names(param_group: dict[str, Any]) -> list[str | None]:
+    """Leave only tensors in the group's "params", and return the name of each, if it has one."""
+    given = param_group["params"]
+    if isinstance(given, set):
+        return []  # torch refuses a set, because it has no order.
+    if isinstance(given, torch.Tensor):
+        given = [given]
+    pairs = [
+        item if isinstance(item, tuple) else (PARAMETER_NAMES.get(item), item) for item in given
+    ]
+    param_group["params"] = [weight for _, weight in pairs]
+    return [name for name, _ in pairs]
+
+
+def _batches(group: dict[str, Any], group_index: int) -> dict[_BatchKey, dict[str, torch.Tensor]]:
+    """Sort the group's parameters that have a gradient into batches, each under a unique name."""
+    no_decay = Patterns(_NO_DECAY, group[_NO_DECAY])
+    no_adaptation = Patterns(_NO_ADAPTATION, group[_NO_ADAPTATION])
+    weights = group["params"]
+    names = group.get(_NAMES) or [f"{group_index}.{index}" for index in range(len(weights))]
+
+    batches: defaultdict[_BatchKey, dict[str, torch.Tensor]] = defaultdict(dict)
+    elements_so_far = 0
+    for name, weight in zip(names, weights, strict=True):
         if weight.grad is None:
             continue
         if weight.grad.is_sparse:
-            raise RuntimeError(f"LARS needs dense gradients; build {name} with sparse=False")
-        elements += weight.numel()
-        part = elements // _CPU_BATCH if weight.is_cpu else 0
-        kind = (
-            not no_decay.match(name),
-            not no_adaptation.match(name),
-            weight.device,
-            weight.dtype,
-            part,
+            raise RuntimeError(
+                f"The gradient of {name} is sparse, but LARS needs dense gradients. "
+                "Build its layer with sparse=False."
+            )
+        elements_so_far += weight.numel()
+        key = _BatchKey(
+            is_decayed=not no_decay.match(name),
+            is_adapted=not no_adaptation.match(name),
+            device=weight.device,
+            dtype=weight.dtype,
+            cpu_batch=elements_so_far // _CPU_BATCH_ELEMENTS if weight.is_cpu else 0,
         )
-        members = kinds[kind]
-        members[f"{name}#{len(members)}" if name in members else name] = weight
-    return kinds
+        batch = batches[key]
+        unique_name = f"{name}#{len(batch)}" if name in batch else name
+        batch[unique_name] = weight
+    return batches
 
 
-def _trust(weights: list[Any], updates: list[Any], eeta: float) -> torch.Tensor:
-    weight_norms, update_norms = _norms(weights), _norms(updates)
-    usable = (weight_norms > 0) & (update_norms > 0)
-    return torch.where(usable, eeta * weight_norms / update_norms, 1.0)
+def _layer_rates(
+    group: dict[str, Any], key: _BatchKey, weights: Tensors, updates: Tensors
+) -> torch.Tensor:
+    """Multiply the group's rate by each trust ratio, which is 1 where either norm is 0."""
+    dtype = torch.promote_types(key.dtype, torch.float32)  # A norm may overflow half precision.
+    if not key.is_adapted:
+        return torch.ones(len(weights), dtype=dtype, device=key.device) * group["lr"]
+    weight_norms = _norms(weights, dtype)
+    update_norms = _norms(updates, dtype)
+    has_norms = (weight_norms > 0) & (update_norms > 0)
+    trust_ratios = torch.where(has_norms, group["eeta"] * weight_norms / update_norms, 1.0)
+    return trust_ratios * group["lr"]
 
 
-def _norms(tensors: list[Any]) -> torch.Tensor:
+def _norms(tensors: Tensors, dtype: torch.dtype) -> torch.Tensor:
+    """Return a vector with the Euclidean norm of each tensor, summed in `dtype`."""
     first = tensors[0]
-    if first.is_cpu and first.dtype == torch.float32 and type(first.data) is torch.Tensor:
-        flat = [tensor.ravel() for tensor in tensors]  # there, a dot product is twice as fast
-        return torch.stack([tensor.dot(tensor) for tensor in flat]).sqrt()
-    precise = torch.promote_types(first.dtype, torch.float32)
-    if torch.__version__ < "2.4":  # which cannot sum in another type
-        return torch.stack(torch._foreach_norm([tensor.to(precise) for tensor in tensors]))
-    return torch.stack(torch._foreach_norm(tensors, dtype=precise))
-
-
-def _ones(weights: list[Any]) -> torch.Tensor:
-    precise = torch.promote_types(weights[0].dtype, torch.float32)
-    return torch.ones(len(weights), dtype=precise, device=weights[0].device)
+    is_plain_tensor = type(first.data) is torch.Tensor  # A subclass may be unable to flatten.
+    if first.is_cpu and first.dtype == torch.float32 and is_plain_tensor:
+        # On a CPU, a dot product is twice as fast as torch's norm.
+        vectors = [tensor.ravel() for tensor in tensors]
+        return torch.stack([vector.dot(vector) for vector in vectors]).sqrt()
+    return torch.stack(foreach.norms(tensors, dtype))

@@ -36,6 +36,13 @@ def test_worked_values(case):
     check_worked(train, case)
 
 
+@each_worked_case
+def test_worked_values_without_torchs_private_operations_on_lists(case, monkeypatch):
+    for name in ("add", "add_", "mul_", "addcmul_", "norm"):
+        monkeypatch.delattr(torch, f"_foreach_{name}")
+    check_worked(train, case)
+
+
 @pytest.mark.parametrize("classic", [True, False])
 def test_a_layers_logged_rate_is_its_movement_on_multiples_and_epoch_ends_only(classic):
     model, sink, moves = torch.nn.Linear(1, 1).double(), lrlog.MemorySink(update_freq=4), []
@@ -64,7 +71,10 @@ def test_a_step_reads_no_number_from_the_device():
     assert optimizer.state[weight]["momentum_buffer"].shape == (3,)
 
 
-def test_half_precision_weights_keep_their_type():
+@pytest.mark.parametrize("has_private_norm", [True, False])
+def test_half_precision_weights_keep_their_type(has_private_norm, monkeypatch):
+    if not has_private_norm:
+        monkeypatch.delattr(torch, "_foreach_norm")
     weight = torch.full((4,), 300.0, dtype=torch.bfloat16)
     weight.grad = torch.ones_like(weight)
     LARS([weight], lr=0.5, eeta=1.0).step()
@@ -74,7 +84,7 @@ def test_half_precision_weights_keep_their_type():
 def test_a_sparse_gradient_gets_a_clear_error():
     model = torch.nn.Embedding(3, 2, sparse=True)
     model(torch.tensor([0])).sum().backward()
-    with pytest.raises(RuntimeError, match="build weight with sparse=False"):
+    with pytest.raises(RuntimeError, match=r"weight is sparse.* with sparse=False"):
         LARS(model.named_parameters()).step()
 
 
