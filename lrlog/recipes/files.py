@@ -1,51 +1,80 @@
-"""A file or text that says what the rate should be: a recipe, or a configuration."""
+"""Loads a file or a text that holds either a recipe or a schedule's configuration."""
 
 import os
 import zipfile
 from pathlib import Path
-from typing import Any
 
-from lrlog.recipes.document import Mistake, Node, as_source, plain, read_document
+from lrlog.common.arguments import FieldError
+from lrlog.recipes.document import LineError, Node, as_path_or_text, read_document, to_plain_values
 from lrlog.recipes.reading import read_recipe
 from lrlog.recipes.recipe import Recipe
-from lrlog.schedules import trainer_words
 from lrlog.schedules.base import TYPE_KEY, Schedule
 from lrlog.schedules.registry import from_config
+from lrlog.schedules.trainer_words import are_used_in
 
-_TAKES = "a recipe, a saved schedule or a configuration, as YAML, JSON or Markdown"
+_ADVICE = "Name a recipe, a saved schedule or a configuration, in YAML, JSON or Markdown."
 
 
 def load(given: str | os.PathLike[str]) -> Schedule | Recipe:
-    """A configuration stands at the top of its file, or under `train`."""
-    source = as_source(given)
-    if isinstance(source, Path) and not source.is_file():
-        raise ValueError(f"no such file: {source}; expected {_TAKES}")
-    if isinstance(source, Path) and zipfile.is_zipfile(source):
-        raise ValueError(f"{source} is an archive, such as a saved model; expected {_TAKES}")
+    """Load a configuration if the document has one, and otherwise a recipe.
+
+    Args:
+        given: The path of a file, or the YAML itself.
+    """
+    source = as_path_or_text(given)
+    if isinstance(source, Path):
+        _check_file(source)
     try:
         root = read_document(source)
-        for node in (root, _entries(root).get("train", root)):
-            entries = _entries(node)
-            if TYPE_KEY in entries or (trainer_words.are_used_in(entries) and _is_bare(root)):
-                try:
-                    return from_config(plain(node))
-                except ValueError as error:
-                    field = getattr(error, "field", TYPE_KEY).partition(",")[0]
-                    if field == TYPE_KEY and field not in entries:
-                        field = "lr_scheduler"
-                    raise Mistake(entries.get(field, node).line, str(error)) from None
-    except Mistake as mistake:
-        raise mistake.within(source) from None
+        if configuration := _find_configuration(root):
+            return _build_schedule(configuration)
+    except LineError as error:
+        raise error.naming(source) from None
+
     if isinstance(source, Path) and source.suffix.lower() == ".json":
-        raise ValueError(f"{source}: expected a schedule, with the key {TYPE_KEY!r}")
-    return Recipe(*read_recipe(source, {}, root))
+        # JSON has no tags, so it cannot hold a recipe's modifiers.
+        raise ValueError(f"{source} holds no schedule, because it lacks the key {TYPE_KEY!r}.")
+    return Recipe(*read_recipe(source, overrides={}, root=root))
 
 
-def _entries(node: Node) -> dict[str, Node]:
-    entries: Any = node.value if isinstance(node.value, dict) else {}
-    return {key.strip().lower(): item for key, item in entries.items()}
+def _check_file(path: Path) -> None:
+    if not path.is_file():
+        raise ValueError(f"There is no such file: {path}. {_ADVICE}")
+    if zipfile.is_zipfile(path):
+        raise ValueError(f"{path} is an archive, such as a saved model. {_ADVICE}")
 
 
-def _is_bare(root: Node) -> bool:
-    """Whether it has no modifier. A recipe may have a variable named learning_rate."""
-    return not root.is_stage and not any(node.tag for node in (root, *_entries(root).values()))
+def _find_configuration(root: Node) -> Node | None:
+    """Find a configuration at the top of the document, or under `train` as in mead's files."""
+    top_entries = _entries_in_lower_case(root)
+    # A recipe may have a variable named learning_rate, so that key alone proves nothing.
+    has_tags = any(node.tag for node in (root, *top_entries.values()))
+    may_be_recipe = root.is_stage or has_tags
+
+    for node in (root, top_entries.get("train", root)):
+        entries = _entries_in_lower_case(node)
+        if TYPE_KEY in entries or (are_used_in(entries) and not may_be_recipe):
+            return node
+    return None
+
+
+def _build_schedule(configuration: Node) -> Schedule:
+    try:
+        return from_config(to_plain_values(configuration))
+    except ValueError as error:
+        raise LineError(_line_to_blame(error, configuration), str(error)) from None
+
+
+def _line_to_blame(error: ValueError, configuration: Node) -> int:
+    """Find the line of the key that an error is about. Without a key, blame the type."""
+    key = TYPE_KEY
+    if isinstance(error, FieldError):
+        key = error.field.partition(",")[0]  # The field may go on, as in "x, beside y,".
+    entries = _entries_in_lower_case(configuration)
+    if key == TYPE_KEY and key not in entries:
+        key = "lr_scheduler"  # This is Axolotl's name for the type.
+    return entries.get(key, configuration).line
+
+
+def _entries_in_lower_case(node: Node) -> dict[str, Node]:
+    return {key.strip().lower(): item for key, item in node.entries.items()}

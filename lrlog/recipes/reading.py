@@ -1,194 +1,233 @@
-"""Finds the modifiers in a recipe file, and builds those that set the learning rate."""
+"""Finds the modifiers in a recipe's document, and builds those that set the learning rate."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, fields
-from typing import Any
+from typing import NamedTuple
 
 from lrlog.common.arguments import FieldError, number, spelt
 from lrlog.common.messages import log, nearest, suggest
-from lrlog.recipes.document import Mistake, Node, Source, name_of, read_document
+from lrlog.recipes.document import (
+    LineError,
+    Node,
+    PathOrText,
+    is_modifiers_key,
+    name_of,
+    read_document,
+)
 from lrlog.recipes.modifiers import (
     LearningRateFunctionModifier,
     LearningRateModifier,
     Modifier,
     SetLearningRateModifier,
 )
-from lrlog.recipes.variables import Scope
+from lrlog.recipes.variables import Scope, override_variables
 
-MAX_MODIFIERS = 1000
+MAX_MODIFIERS = 1000  # The check for overlaps compares them in pairs.
 
 _CLASSES: dict[str, type[Modifier]] = {
-    cls.__name__: cls
-    for cls in (SetLearningRateModifier, LearningRateFunctionModifier, LearningRateModifier)
+    "SetLearningRateModifier": SetLearningRateModifier,
+    "LearningRateFunctionModifier": LearningRateFunctionModifier,
+    "LearningRateModifier": LearningRateModifier,
 }
-_EPOCH_RANGE = "EpochRangeModifier"
+_EPOCH_RANGE = "EpochRangeModifier"  # It gives the length of the run.
+_KNOWN_NAMES = (*_CLASSES, _EPOCH_RANGE)
+
+# How much an unknown tag must resemble a known one to count as its misspelling. Both values let
+# SparseML's other modifiers pass. Whole names need more, since all of them end in "Modifier".
+_NAME_SIMILARITY = 0.88
+_STEM_SIMILARITY = 0.75
+
+
+class RecipeContent(NamedTuple):
+    """A recipe's learning-rate modifiers, and its length in epochs if the file gives one."""
+
+    modifiers: list[Modifier]
+    epochs: float | None
 
 
 def read_recipe(
-    source: Source, overrides: Mapping[str, Any], root: Node | None = None
-) -> tuple[list[Modifier], float | None]:
-    """The learning-rate modifiers, and the length of the run if the file gives one."""
-    modifiers: list[Modifier] = []
-    ends: list[float] = []
-    skipped: set[str] = set()
+    source: PathOrText, overrides: Mapping[str, object], root: Node | None = None
+) -> RecipeContent:
+    """Read a recipe. A mistake in it raises a `ValueError` that names the file and the line.
+
+    Args:
+        source: The file, or the YAML itself.
+        overrides: New values for the recipe's variables.
+        root: The parsed document, if the caller has it already.
+    """
     try:
         root = root or read_document(source)
-        _override(root, overrides)
-        for count, (node, scope) in enumerate(_entries(root, None), 1):
-            if count > MAX_MODIFIERS:
-                raise Mistake(node.line, f"more modifiers than the limit of {MAX_MODIFIERS:,}")
-            name = _name(node)
-            if name in _CLASSES:
-                modifiers.append(_modifier(name, node, scope))
-            elif name == _EPOCH_RANGE:
-                ends.append(_end_epoch(node, scope))
-            elif name not in skipped:
-                _refuse_misspelling(name, node)
-                skipped.add(name)
-        if not modifiers:
-            raise Mistake(
-                root.line,
-                f"no learning-rate modifier found; expected !{', !'.join(_CLASSES)} "
-                "in a list under a key that contains 'modifiers'",
-            )
-    except Mistake as mistake:
-        raise mistake.within(source) from None
+        override_variables(root, overrides)
+        return _read_modifiers(root, name_of(source))
+    except LineError as error:
+        raise error.naming(source) from None
+
+
+def _read_modifiers(root: Node, document_name: str) -> RecipeContent:
+    """Build the learning-rate modifiers, and warn once of all the others."""
+    modifiers: list[Modifier] = []
+    end_epochs: list[float] = []
+    skipped: set[str] = set()
+    for count, (node, scope) in enumerate(_modifier_nodes(_as_stage(root), None), start=1):
+        if count > MAX_MODIFIERS:
+            message = f"The recipe has more modifiers than the limit of {MAX_MODIFIERS:,}."
+            raise LineError(node.line, message)
+        name = _modifier_name(node)
+        if name in _CLASSES:
+            modifiers.append(_build_modifier(name, node, scope))
+        elif name == _EPOCH_RANGE:
+            end_epochs.append(_read_end_epoch(node, scope))
+        elif name not in skipped:
+            _refuse_misspelling(name, node)
+            skipped.add(name)
+
+    if not modifiers:
+        raise LineError(
+            root.line,
+            f"The recipe has no learning-rate modifier. List one of !{', !'.join(_CLASSES)} "
+            "under a key that contains 'modifiers'.",
+        )
     if skipped:
         log.warning(
-            "%s: skipped, as they set no learning rate: %s",
-            name_of(source),
+            "These modifiers in %s are skipped, because they set no learning rate: %s.",
+            document_name,
             ", ".join(sorted(skipped)),
         )
-    return modifiers, max(ends, default=None)
+    return RecipeContent(modifiers, max(end_epochs, default=None))
 
 
-def _is_modifier(node: Node) -> bool:
-    return node.tag is not None and node.tag.startswith("!")
+def _as_stage(root: Node) -> Node:
+    """Wrap a document that is only one modifier, or only a list of them, in the usual mapping."""
+    if root.is_modifier or isinstance(root.value, list):
+        return Node({"modifiers": root}, root.line)
+    return root
 
 
-def _entries(node: Node, outer: Scope | None) -> Iterator[tuple[Node, Scope]]:
-    """Each modifier's node, with the variables that it sees."""
-    if _is_modifier(node) or isinstance(node.value, list):  # the whole file is one, or a bare list
-        node = Node({"modifiers": node}, node.line)
-    if not isinstance(node.value, dict):
-        return
-    scope = Scope(node.value, outer)
-    listed = {id(entry) for entry in _listed(node)}
-    for key, item in node.value.items():
+def _modifier_nodes(stage: Node, outer: Scope | None) -> Iterator[tuple[Node, Scope]]:
+    """Yield each modifier of a stage and of the stages within it, with the variables it sees."""
+    scope = Scope(stage.entries, outer)
+    # A modifier outside the lists may be only the anchor of an alias within them.
+    listed = set(_listed_nodes(stage))
+    for key, item in stage.entries.items():
         if item.is_stage:
-            yield from _entries(item, scope)
-        elif "modifiers" in key.lower() and isinstance(item.value, list):
-            yield from ((entry, scope) for entry in item.value)
-        elif _is_modifier(item):
-            if id(item) not in listed:  # else this is only where its anchor stands
+            yield from _modifier_nodes(item, scope)
+        elif is_modifiers_key(key) and isinstance(item.value, list):
+            for node in item.value:
+                yield node, scope
+        elif item.is_modifier:
+            if item not in listed:
                 yield item, scope
-        elif "modifiers" in key.lower() and item.value:
-            raise Mistake(item.line, f"{key} must be a list, each entry starting with '- !'")
+        elif is_modifiers_key(key) and item.value:
+            message = f"The value of {key} must be a list. Start each of its entries with '- !'."
+            raise LineError(item.line, message)
         elif isinstance(item.value, list):
-            for entry in item.value:
-                if _is_modifier(entry) and _name(entry) in _CLASSES and id(entry) not in listed:
-                    expected = "expected a key that contains 'modifiers'"
-                    raise Mistake(entry.line, f"{entry.tag} is listed under {key!r}; {expected}")
+            _refuse_misplaced(key, [node for node in item.value if node not in listed])
 
 
-def _listed(node: Node) -> Iterator[Node]:
-    for key, item in node.value.items() if isinstance(node.value, dict) else ():
+def _listed_nodes(stage: Node) -> Iterator[Node]:
+    """Yield the items of every list of modifiers in a stage, at any depth."""
+    for key, item in stage.entries.items():
         if item.is_stage:
-            yield from _listed(item)
-        elif "modifiers" in key.lower() and isinstance(item.value, list):
+            yield from _listed_nodes(item)
+        elif is_modifiers_key(key) and isinstance(item.value, list):
             yield from item.value
 
 
-def _name(node: Node) -> str:
-    if not node.tag or not _is_modifier(node):
-        got = f"the tag {node.tag}" if node.tag else "no tag"
-        raise Mistake(node.line, f"expected a modifier such as !LearningRateModifier, got {got}")
-    name = node.tag[1:].rpartition(".")[2]  # SparseML also writes !pytorch.LearningRateModifier
-    return str(spelt(name, (*_CLASSES, _EPOCH_RANGE)))
+def _refuse_misplaced(key: str, nodes: list[Node]) -> None:
+    """Raise an error for a learning-rate modifier in a list where it would have no effect."""
+    for node in nodes:
+        if node.is_modifier and _modifier_name(node) in _CLASSES:
+            raise LineError(
+                node.line,
+                f"{node.tag} is listed under {key!r}, where it would be ignored. "
+                "List it under a key that contains 'modifiers'.",
+            )
+
+
+def _modifier_name(node: Node) -> str:
+    """Return the class name in a modifier's tag. A known name gets its correct letter case."""
+    if not node.tag or not node.is_modifier:
+        found = f"the tag {node.tag}" if node.tag else "no tag"
+        raise LineError(
+            node.line,
+            f"This entry is not a modifier, because it has {found}. "
+            "Start it with a tag such as !LearningRateModifier.",
+        )
+    name = node.tag[1:].rpartition(".")[2]  # SparseML also writes !pytorch.LearningRateModifier.
+    return str(spelt(name, _KNOWN_NAMES))
 
 
 def _refuse_misspelling(name: str, node: Node) -> None:
-    # Without the suffix that all modifiers share, which would make every name look alike.
-    stems = {known.removesuffix("Modifier"): known for known in (*_CLASSES, _EPOCH_RANGE)}
+    """Raise an error if an unknown modifier was probably meant to be a known one."""
+    names_by_stem = {known.removesuffix("Modifier"): known for known in _KNOWN_NAMES}
     stem = name.lower().removesuffix("modifier")
-    cutoff = 0.0 if "learningrate" in stem or stem.startswith(("lr", "setlr")) else 0.75
-    meant = nearest(name, stems.values(), 0.88) or stems.get(nearest(stem, stems, cutoff) or "")
+    is_about_the_rate = "learningrate" in stem or stem.startswith(("lr", "setlr"))
+
+    meant = nearest(name, _KNOWN_NAMES, _NAME_SIMILARITY)
+    if meant is None:
+        similarity = 0.0 if is_about_the_rate else _STEM_SIMILARITY
+        if nearest_stem := nearest(stem, names_by_stem, similarity):
+            meant = names_by_stem[nearest_stem]
     if meant:
-        raise Mistake(node.line, f"unknown tag {node.tag}; did you mean !{meant}?")
+        raise LineError(node.line, f"The tag {node.tag} is unknown. Did you mean !{meant}?")
 
 
-def _fields(node: Node) -> dict[str, Node]:
+def _given_fields(node: Node) -> dict[str, Node]:
     if node.value and not isinstance(node.value, dict):
-        raise Mistake(node.line, f"{node.tag} must be followed by its fields, as 'name: value'")
-    given = node.value if isinstance(node.value, dict) else {}
-    return {key.lower(): item for key, item in given.items()}
+        raise LineError(node.line, f"{node.tag} must be followed by its fields, as 'name: value'.")
+    return {key.lower(): item for key, item in node.entries.items()}
 
 
-def _modifier(name: str, node: Node, scope: Scope) -> Modifier:
-    given = _fields(node)
-    known = {field.name: field for field in fields(_CLASSES[name])}
+def _build_modifier(name: str, node: Node, scope: Scope) -> Modifier:
+    """Check a modifier's fields against its class, evaluate them, and construct it."""
+    given = _given_fields(node)
+    class_fields = fields(_CLASSES[name])
+    known = [field.name for field in class_fields]
+    required = [field.name for field in class_fields if field.default is MISSING]
     for key in given:
         if key not in known:
             line = node.key_lines.get(key, node.line)
-            raise Mistake(line, f"!{name} has no field {key!r}. {suggest(key, known)}")
-    for key, field in known.items():
-        if field.default is MISSING and key not in given:
-            raise Mistake(node.line, f"!{name} is missing the field {key!r}, which it requires")
-    values = {key: scope.value(item, key) for key, item in given.items() if key != "log_types"}
-    # A field left empty has its default.
-    values = {k: v for k, v in values.items() if v is not None or known[k].default is MISSING}
+            raise LineError(line, f"!{name} has no field {key!r}. {suggest(key, known)}")
+    for key in required:
+        if key not in given:
+            raise LineError(node.line, f"!{name} is missing the field {key!r}, which it requires.")
+
+    arguments = {}
+    for key, item in given.items():
+        if key == "log_types":
+            continue  # It is unused, so it need not be a value that lrlog can read.
+        value = scope.evaluate(item, key)
+        is_left_to_default = value is None and key not in required
+        if not is_left_to_default:
+            arguments[key] = value
     try:
-        return _CLASSES[name](**values)
+        return _CLASSES[name](**arguments)
     except FieldError as error:
-        line = node.line
-        for key in error.field.split("."):
-            if isinstance(node.value, dict) and key in node.value:
-                line, node = node.key_lines.get(key, node.value[key].line), node.value[key]
-        source = f" (from line {node.line})" if node.line < line else ""
-        raise Mistake(line, f"!{name}: {error}{source}") from None
+        raise _field_error_at_its_line(error, name, node) from None
 
 
-def _end_epoch(node: Node, scope: Scope) -> float:
-    if (end := _fields(node).get("end_epoch")) is None:
-        raise Mistake(node.line, f"{node.tag} is missing the field 'end_epoch', which it requires")
+def _field_error_at_its_line(error: FieldError, name: str, modifier: Node) -> LineError:
+    """Follow a field such as "lr_kwargs.gamma" down from the modifier to the line of its key."""
+    node = modifier
+    line = modifier.line
+    for key in error.field.split("."):
+        if key in node.entries:
+            line = node.key_lines.get(key, node.entries[key].line)
+            node = node.entries[key]
+
+    message = f"In !{name}, {error}".removesuffix(".") + "."
+    is_alias = node.line < line
+    if is_alias:
+        message += f" The value comes from line {node.line}."
+    return LineError(line, message)
+
+
+def _read_end_epoch(node: Node, scope: Scope) -> float:
+    end = _given_fields(node).get("end_epoch")
+    if end is None:
+        message = f"{node.tag} is missing the field 'end_epoch', which it requires."
+        raise LineError(node.line, message)
     try:
-        return number("end_epoch", scope.value(end, "end_epoch"))
+        return number("end_epoch", scope.evaluate(end, "end_epoch"))
     except FieldError as error:
-        raise Mistake(end.line, f"{node.tag}: {error}") from None
-
-
-def _override(root: Node, overrides: Mapping[str, Any]) -> None:
-    """Give variables new values, in every stage. The aliases of a variable follow it."""
-    names: set[str] = set()
-    seen: set[int] = set()
-    for holder, name in _variables(root):
-        names.add(name)
-        node = holder[name]
-        if name in overrides:
-            new = _as_node(overrides[name], node.line)
-            if id(node) in seen:  # itself an alias: what it pointed to stays
-                holder[name] = new
-            else:
-                node.value, node.tag = new.value, None
-        seen.add(id(node))
-    for name in overrides:
-        if name not in names:
-            hint = suggest(str(name), names)
-            raise Mistake(root.line, f"variables= names the unknown variable {name!r}; {hint}")
-
-
-def _variables(node: Node) -> Iterator[tuple[dict[str, Node], str]]:
-    if isinstance(node.value, dict):
-        for key, item in node.value.items():
-            if item.is_stage:
-                yield from _variables(item)
-            elif "modifiers" not in key.lower():
-                yield node.value, key
-
-
-def _as_node(value: Any, line: int) -> Node:
-    if isinstance(value, Mapping):
-        return Node({str(key): _as_node(item, line) for key, item in value.items()}, line)
-    if isinstance(value, list | tuple):
-        return Node([_as_node(item, line) for item in value], line)
-    return Node("" if value is None else str(value), line)
+        raise LineError(end.line, f"In {node.tag}, {error}") from None

@@ -1,4 +1,4 @@
-"""What `schedule=` takes."""
+"""Converts whatever `schedule=` was given to a source of rates: a schedule, recipe or modifier."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -24,14 +24,15 @@ ScheduleLike = (
 )
 
 
-def as_sources(given: Any) -> Source | dict[str, Source]:
-    """What `schedule=` was given, checked: one source, or one for each optimizer's key."""
+def as_sources(given: object) -> Source | dict[str, Source]:
+    """Convert the value of `schedule=` to one source, or to a source for each optimizer's key."""
     if isinstance(given, Mapping) and given and not _is_configuration(given):
         return {str(key): as_source(value) for key, value in given.items()}
     return as_source(given)
 
 
-def as_source(given: Any) -> Source:
+def as_source(given: object) -> Source:
+    """Convert what was given for one optimizer, reading a file if it is a path."""
     if isinstance(given, Schedule | Recipe | Modifier):
         return given
     if isinstance(given, Mapping):
@@ -39,11 +40,11 @@ def as_source(given: Any) -> Source:
     if isinstance(given, list | tuple):
         return Recipe(given)
     if isinstance(given, str | os.PathLike):
-        from lrlog.recipes.files import load  # loads the YAML parser
+        from lrlog.recipes.files import load  # It loads the YAML parser.
 
         return load(given)
     return as_schedule(given)
 
 
-def _is_configuration(given: Mapping[Any, Any]) -> bool:
+def _is_configuration(given: Mapping[object, object]) -> bool:
     return any(str(key).strip().lower() in (TYPE_KEY, "learning_rate") for key in given)

@@ -85,8 +85,8 @@ def test_markdown_gives_its_front_matter_with_the_files_own_line_numbers(comment
         ("linear", "liner", "line 7: .*lr_func must be linear, cosine or cyclic_linear"),
         ("!LearningRateModifier", "!LearingRateModifier", "line 12: .*mean !LearningRateModifier"),
         ("!LearningRateModifier", "!LearningRateModifer", "line 12: .*mean !LearningRateModifier"),
-        ("!LearningRateModifier", "!SetLRModifier", "line 12: unknown tag"),
-        ("!LearningRateModifier", "LearningRateModifier:", "line 12: expected a modifier"),
+        ("!LearningRateModifier", "!SetLRModifier", "line 12: The tag .* is unknown"),
+        ("!LearningRateModifier", "LearningRateModifier:", "line 12: .*is not a modifier"),
         ("[5,", "[2,", "line 15: .*milestones must be epochs strictly inside .* 2 to 10, got 2"),
         ("milestones", "milestone", "line 15: .*Did you mean 'milestones'"),
         ("end_epoch: 2", "end_epoch: -1", "line 11: .*end_epoch must be the epoch at which"),
@@ -94,22 +94,22 @@ def test_markdown_gives_its_front_matter_with_the_files_own_line_numbers(comment
         (
             "final_lr: eval(peak)",
             "final_lr: eval(peek)",
-            "line 9: final_lr: unknown variable 'peek'",
+            "line 9: final_lr uses the unknown variable 'peek'",
         ),
         (
             "peak: 5e-4",
             "peak: eval(top)\ntop: eval(peak)",
             "line 3: .*circular .*peak -> top -> peak",
         ),
-        ("peak: 5e-4", "peak: eval(1 / 0)", "line 2: peak: .*division by zero"),
-        ("&epochs ", "", r"line 5: the alias \*epochs is undefined"),
-        ("modifiers:", "training:", "line 6: .*expected a key that contains 'modifiers'"),
-        ("    lr_func", "\tlr_func", "line 7: not valid YAML.*spaces, not tabs"),
-        ("peak: 5e-4", "peak:\xa05e-4", "line 3: not valid YAML.*no-break space"),
-        ("epochs: &", "```yaml\nepochs: &", "line 1: not valid YAML.*remove the lines with ```"),
-        ("peak: 5e-4", "peak: 5e-4\n---", "line 4: a second YAML document"),
-        (CLEAN, "modifiers:\n  - !GMPruningModifier {}\n", "line 1: no learning-rate modifier"),
-        (CLEAN, "", "line 1: no learning-rate modifier"),
+        ("peak: 5e-4", "peak: eval(1 / 0)", "line 2: In peak, .*division by zero"),
+        ("&epochs ", "", r"line 5: The alias \*epochs is undefined"),
+        ("modifiers:", "training:", "line 6: .*under a key that contains 'modifiers'"),
+        ("    lr_func", "\tlr_func", "line 7: .*not valid YAML.*spaces, not tabs"),
+        ("peak: 5e-4", "peak:\xa05e-4", "line 3: .*not valid YAML.*no-break space"),
+        ("epochs: &", "```yaml\nepochs: &", "line 1: .*not valid YAML.*Remove the lines with ```"),
+        ("peak: 5e-4", "peak: 5e-4\n---", "line 4: A second YAML document"),
+        (CLEAN, "modifiers:\n  - !GMPruningModifier {}\n", "line 1: .*no learning-rate modifier"),
+        (CLEAN, "", "line 1: .*no learning-rate modifier"),
     ],
 )
 def test_a_mistake_names_the_file_the_line_and_what_was_expected(old, new, message):
@@ -181,7 +181,7 @@ def test_arithmetic(expression, value):
     ],
 )
 def test_loading_never_runs_code(value):
-    with pytest.raises(ValueError, match=r"line 3: learning_rate.*(not arithmetic|plain value)"):
+    with pytest.raises(ValueError, match=r"line 3: .*learning_rate.*(not arithmetic|plain value)"):
         load(SET.format(value))
     assert not Path("ran").exists()
 

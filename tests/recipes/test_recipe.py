@@ -34,7 +34,7 @@ def test_every_published_recipe_matches_sparseml_also_when_written_back():
 
 @needs_reference
 def test_the_published_recipe_with_an_undefined_alias_is_refused():
-    with pytest.raises(ValueError, match=r"line 62: the alias \*pruning_recovery_end_lr"):
+    with pytest.raises(ValueError, match=r"line 62: The alias \*pruning_recovery_end_lr"):
         Recipe.load(REFERENCE / "recipes/published/mobilenet-pruned_quant.md")
 
 
