@@ -7,8 +7,9 @@ from matplotlib.figure import Figure
 
 import lrlog
 from lrlog import schedules as s
-from lrlog.charts.chart import Chart, line_of
+from lrlog.charts.chart import Chart
 from lrlog.charts.picture import draw
+from lrlog.plotting.lines import NamedCurve, lines_of, sample_schedule
 
 FOLDER = Path(__file__).with_name("pictures")
 SHAPES = [
@@ -33,22 +34,27 @@ SHAPES = [
     s.Chain([s.LinearWarmup(0.1, 10), s.Cosine(0.1, 60)], [30]),
     s.Chain([0.02, s.Linear(0.1, 50)], [40]),
 ]
+STEPS_SHOWN = 101
 
 
-def shapes():
+def draw_shapes():
+    """Draw each shape in a panel of its own, with its arguments below it."""
     figure = Figure(figsize=(13, 13), layout="constrained")
     for schedule, axes in zip(SHAPES, figure.subplots(5, 4).flat, strict=True):
-        draw(Chart([line_of(schedule, 101, "")]), axes)
-        name, _, arguments = repr(schedule).partition("(")
+        name, _, arguments = repr(schedule).removesuffix(")").partition("(")
+        curve = sample_schedule(schedule, STEPS_SHOWN, samples=2 * STEPS_SHOWN)
+        draw(Chart(lines_of([NamedCurve(name, curve)])), axes)
         axes.get_legend().remove()
-        axes.set(ylabel=None, ylim=(0, 1.1 * max(map(schedule, range(101)))))
+        axes.set(ylabel=None, ylim=(0, 1.1 * curve.values.max()))
         axes.set_title(name, loc="left", weight="bold", fontsize=11)
-        axes.set_xlabel(textwrap.fill(arguments[:-1], 48), fontsize=8, color="0.3")
+        axes.set_xlabel(textwrap.fill(arguments, 48), fontsize=8, color="0.3")
     figure.savefig(FOLDER / "shapes.png", dpi=90)
 
 
-def rule():
-    rates, sink = [0.1] * 6 + [0.01] * 6, lrlog.MemorySink(update_freq=5)
+def draw_rule():
+    """Log a short run, and draw which of its updates get a point, and why."""
+    rates = [0.1] * 6 + [0.01] * 6
+    sink = lrlog.MemorySink(update_freq=5)
     with lrlog.Recorder(sink, start_step=2, end_step=11, steps_per_epoch=4, journal=False) as log:
         for step, rate in enumerate(rates):
             log.record(step, rate)
@@ -58,7 +64,9 @@ def rule():
     axes.axvspan(1.5, 10.5, color="0.94")
     axes.text(1.6, 0.004, "the window", color="0.4")
     axes.plot(rates, "o", color="0.6", fillstyle="none", label="an update")
-    axes.plot([p.step for p in sink.points], [p.value for p in sink.points], "o", label="a point")
+    logged_steps = [point.step for point in sink.points]
+    logged_rates = [point.value for point in sink.points]
+    axes.plot(logged_steps, logged_rates, "o", label="a point")
     reasons = ["first", "epoch end", "multiple", "change", "epoch end", "multiple"]
     for point, reason in zip(sink.points, reasons, strict=True):
         axes.text(point.step, point.value + 0.008, reason, ha="center", fontsize=8)
@@ -69,5 +77,5 @@ def rule():
 
 
 if __name__ == "__main__":
-    shapes()
-    rule()
+    draw_shapes()
+    draw_rule()

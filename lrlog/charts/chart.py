@@ -1,77 +1,82 @@
-"""What a chart shows, whatever draws it."""
+"""What a chart shows, whether a terminal or Matplotlib draws it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lrlog.analysis.curves import LINE, UNKNOWN, Curve, downsample, sample_steps
-from lrlog.common.messages import printable
-from lrlog.schedules.base import Schedule
+Floats = NDArray[np.floating]
 
-MAX_NAMED = 10  # lines in a key
+MAX_LINES_IN_KEY = 10  # Matplotlib has this many colours by default.
 
 
-class NamedCurve(NamedTuple):
+def _no_points() -> Floats:
+    return np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """One labelled curve.
+
+    Attributes:
+        label: The text in the chart's key.
+        x: The position of each corner. Corners are joined by straight segments.
+        y: The height of each corner. A NaN breaks the line.
+        dot_x: The position of each point that is marked with a dot.
+        dot_y: The height of each such point.
+    """
+
     label: str
-    curve: Curve
+    x: Floats
+    y: Floats
+    dot_x: Floats = field(default_factory=_no_points)
+    dot_y: Floats = field(default_factory=_no_points)
 
 
-class Polyline(NamedTuple):
-    """Corners to join by straight lines, with NaN between the pieces; and points to mark."""
-
-    label: str
-    x: Any
-    y: Any
-    dots: tuple[Any, Any]
-
-
-@dataclass
 class Chart:
-    lines: list[NamedCurve]
-    x_label: str = "step"
-    log: bool = False
-    marks: Sequence[float] = field(default_factory=list)  # where a phase begins
+    """Lines on one pair of axes, without the values that those axes cannot show.
 
-    def polylines(self, columns: int) -> list[Polyline]:
-        """Equal curves become one, under the first one's label."""
-        equals: dict[bytes, list[NamedCurve]] = {}
-        for line in self.lines:
-            key = np.array([line.curve.steps, line.curve.values], dtype=float).tobytes()
-            equals.setdefault(key, []).append(line)
-        polylines = [self._polyline(lines, columns) for lines in equals.values()]
-        if not (polylines := [polyline for polyline in polylines if np.isfinite(polyline.y).any()]):
-            raise ValueError(f"there is no {'positive' if self.log else 'finite'} value to draw")
-        return polylines
+    Args:
+        lines: The lines. One that has no value to show is left out.
+        x_label: What the x axis counts.
+        log: Whether the y axis has a log scale.
+        marks: Positions on the x axis at which a picture has a faint vertical line.
 
-    def _polyline(self, equals: list[NamedCurve], columns: int) -> Polyline:
-        curve = downsample(equals[0].curve, 3 * columns)
-        x, gaps = curve.steps.astype(float), curve.gaps[1:]
-        is_shown = np.isfinite(curve.values) & ((curve.values > 0) | (not self.log))
-        y = np.where(is_shown, curve.values, np.nan)
-        # Before each point comes a corner where the last value held, or else a break.
-        corners = np.select([gaps == UNKNOWN, gaps == LINE], [np.nan, y[1:]], y[:-1])
-        heights = np.append(np.column_stack([y[:-1], corners]), y[-1])
-        is_apart = np.append(gaps == UNKNOWN, len(x) == 1) | np.append(False, gaps == UNKNOWN)
-        labels = [printable(other.label) for other in equals]
-        label = (
-            ", ".join(labels) if len(labels) <= 3 else f"{labels[0]} and {len(labels) - 1} equal"
-        )
-        dots = x[is_apart & is_shown], y[is_apart & is_shown]
-        return Polyline(label, np.repeat(x, 2)[1:], heights, dots)
+    Raises:
+        ValueError: If there is nothing to show.
+    """
 
+    def __init__(
+        self,
+        lines: Sequence[Line],
+        x_label: str = "step",
+        log: bool = False,
+        marks: Sequence[float] = (),
+    ) -> None:
+        self.x_label = x_label
+        self.log = log
+        self.marks = marks
+        visible_parts = [self._visible_part(line) for line in lines]
+        self.lines = [line for line in visible_parts if np.isfinite(line.y).any()]
+        if not self.lines and log:
+            raise ValueError("There is no positive value to draw on a log scale. Use a linear one.")
+        if not self.lines:
+            raise ValueError("There is nothing to draw, because no value is finite.")
 
-def named(polylines: list[Polyline]) -> list[Polyline]:
-    """Those that get a place in the key: all, or some from the lowest to the highest."""
-    if len(polylines) <= MAX_NAMED:
-        return polylines
-    ranked = sorted(polylines, key=lambda polyline: -np.nanmax(polyline.y))
-    return [ranked[round(place)] for place in np.linspace(0, len(ranked) - 1, MAX_NAMED)]
+    def lines_in_key(self) -> list[Line]:
+        """Choose the lines to name: all, or an even spread from the highest to the lowest."""
+        if len(self.lines) <= MAX_LINES_IN_KEY:
+            return self.lines
+        by_peak = sorted(self.lines, key=lambda line: -np.nanmax(line.y))
+        ranks = np.linspace(0, len(by_peak) - 1, MAX_LINES_IN_KEY)
+        return [by_peak[round(rank)] for rank in ranks]
 
+    def _visible_part(self, line: Line) -> Line:
+        has_dot = self._can_show(line.dot_y)
+        y = np.where(self._can_show(line.y), line.y, np.nan)
+        return replace(line, y=y, dot_x=line.dot_x[has_dot], dot_y=line.dot_y[has_dot])
 
-def line_of(schedule: Schedule, steps: int, label: str, samples: int = 100_000) -> NamedCurve:
-    """The first `steps` updates: all, or samples, with those where a phase or a cycle turns."""
-    turns = (start + curve.span * i // 20 for start, curve in schedule.phases() for i in range(20))
-    x = sample_steps(0, steps, turns, samples)
-    return NamedCurve(label, Curve.of(x, [schedule(step) for step in x]))
+    def _can_show(self, values: Floats) -> NDArray[np.bool_]:
+        is_finite: NDArray[np.bool_] = np.isfinite(values)
+        return is_finite & (values > 0) if self.log else is_finite

@@ -1,62 +1,97 @@
-"""A chart as PNG or SVG."""
+"""Draws a chart with Matplotlib."""
 
 import io
-from pathlib import Path
+import os
 from typing import Any
 
-from lrlog.charts.chart import Chart, named
+from lrlog.charts.chart import Chart, Line
 from lrlog.common.packages import needs_extra
 
 with needs_extra("plot"):
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
+_DOTS_PER_INCH = 150
+_GREY = "0.8"
+_MAX_LABEL_LENGTH = 59  # A longer label would squeeze the curves out of the picture.
+_MAX_LINES_WITH_KEY_INSIDE = 3
+
+# The first lines are drawn wider, so that curves that nearly agree all stay in sight.
+_LINE_WIDTHS = (4.0, 2.8, 1.6)
 
 
-def save(chart: Chart, path: Path) -> None:
-    _figure(chart).savefig(path, dpi=150)
+def figure_options(chart: Chart) -> dict[str, Any]:
+    """Return the arguments for a figure with room for the chart and its key."""
+    has_key_beside = len(chart.lines) > _MAX_LINES_WITH_KEY_INSIDE
+    return {"figsize": (10 if has_key_beside else 7, 3.5), "layout": "constrained"}
 
 
-def svg(chart: Chart) -> str:
+def draw_on_new_figure(chart: Chart) -> Figure:
+    """Draw on a figure that pyplot does not know, so that no window or notebook shows it."""
+    figure = Figure(**figure_options(chart))
+    draw(chart, figure.add_subplot())
+    return figure
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Write a figure to a file, in the format that the end of its name stands for."""
+    figure.savefig(path, dpi=_DOTS_PER_INCH)
+
+
+def as_svg(chart: Chart) -> str:
+    """Return the chart as the text of an SVG file."""
     text = io.StringIO()
-    _figure(chart).savefig(text, format="svg")
+    draw_on_new_figure(chart).savefig(text, format="svg")
     return text.getvalue()
 
 
-def draw(chart: Chart, axes: Any) -> None:
-    polylines = chart.polylines(2000)
-    in_key = named(polylines)
-    for polyline in polylines:
-        if not any(polyline is other for other in in_key):
-            axes.plot(polyline.x, polyline.y, *polyline.dots, ".", color="0.8", linewidth=0.5)
-    handles = []
-    for index, (_, x, y, dots) in enumerate(in_key):
-        # Thinner and thinner, so that curves that nearly agree all stay in sight.
-        width = max(1.6 + 1.2 * (min(len(in_key), 3) - 1 - index), 1.6)
-        handles += axes.plot(x, y, linewidth=width)
-        axes.plot(*dots, "o", markersize=width + 2, color=handles[-1].get_color())
+def draw(chart: Chart, axes: Axes) -> None:
+    """Draw the chart on `axes`. Lines that are there already keep their place in the key."""
+    earlier_handles, _ = axes.get_legend_handles_labels()
+    named_lines = chart.lines_in_key()
+    unnamed_lines = [line for line in chart.lines if line not in named_lines]
+    for line in unnamed_lines:
+        axes.plot(line.x, line.y, color=_GREY, linewidth=0.5)
+        axes.plot(line.dot_x, line.dot_y, ".", color=_GREY)
+    handles = [*earlier_handles, *_draw_named_lines(named_lines, axes)]
     for mark in chart.marks:
-        axes.axvline(mark, color="0.8", linewidth=0.8, zorder=0)
-    axes.set(xlabel=chart.x_label, ylabel="learning rate", yscale="log" if chart.log else "linear")
+        axes.axvline(mark, color=_GREY, linewidth=0.8, zorder=0)
+
+    axes.set(xlabel=chart.x_label, ylabel="learning rate")
+    if chart.log:
+        axes.set_yscale("log")
     axes.yaxis.set_major_formatter("{x:.4g}")
     axes.spines[["top", "right"]].set_visible(False)
-    labels = [
-        polyline.label if len(polyline.label) < 60 else f"…{polyline.label[-58:]}"
-        for polyline in in_key
-    ]
-    others = len(polylines) - len(in_key)
-    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
-    legend = axes.legend(
-        handles,
-        labels,
-        title=f"and {others} more, in grey" if others else None,
-        frameon=False,
-        **(beside if len(in_key) > 3 else {}),
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+
+    key_options: dict[str, Any] = {"frameon": False}
+    if len(handles) > _MAX_LINES_WITH_KEY_INSIDE:
+        key_options |= {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
+    if unnamed_lines:
+        key_options["title"] = f"and {len(unnamed_lines)} more, in grey"
+    # The texts are filled in afterwards, because Matplotlib before 3.10 would drop a label that
+    # starts with an underscore.
+    key = axes.legend(handles, [""] * len(handles), **key_options)
+    for handle, text in zip(handles, key.get_texts(), strict=True):
+        text.set_text(str(handle.get_label()))
+        if handle not in earlier_handles:
+            text.set_parse_math(False)  # A $ in a tag or a path is only a character.
 
 
-def _figure(chart: Chart) -> Figure:
-    """Without pyplot, so that there is no global state."""
-    figure = Figure(figsize=(10 if len(chart.lines) > 3 else 7, 3.5), layout="constrained")
-    draw(chart, figure.subplots())
-    return figure
+def _draw_named_lines(lines: list[Line], axes: Axes) -> list[Line2D]:
+    """Draw each line and its dots in the next colour, and return the lines for the key."""
+    widths = _LINE_WIDTHS[-len(lines) :]
+    handles = []
+    for index, line in enumerate(lines):
+        width = widths[min(index, len(widths) - 1)]
+        (handle,) = axes.plot(line.x, line.y, linewidth=width, label=_shortened(line.label))
+        axes.plot(line.dot_x, line.dot_y, "o", markersize=width + 2, color=handle.get_color())
+        handles.append(handle)
+    return handles
+
+
+def _shortened(label: str) -> str:
+    """Cut a long label at its start, because the end of a path or a tag tells lines apart."""
+    if len(label) <= _MAX_LABEL_LENGTH:
+        return label
+    return "…" + label[1 - _MAX_LABEL_LENGTH :]

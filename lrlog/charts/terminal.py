@@ -1,61 +1,208 @@
-"""A chart as text."""
+"""Draws a chart as text.
+
+A braille character is a grid of 2 by 4 dots, so it draws a finer line than a plain character does.
+Without colour, braille lines cannot be told apart, and each line gets a marker of its own instead.
+"""
 
 import shutil
+from dataclasses import dataclass
 
+import click
 import numpy as np
-import plotext
 
-from lrlog.charts.chart import Chart, named
+from lrlog.charts.chart import Chart, Floats, Line
 
-_HEIGHT = 20  # less a line for each two in the key
-_COLORS = ("blue+", "red+", "green+", "magenta+", "cyan+", "orange+")
-_MARKERS = "•*+xo#@%=&"  # where there is no colour to tell lines apart
-_IN_ASCII = str.maketrans("•─│┌┐└┘├┤┬┴┼", ".-|+++++++++")
+_MIN_WIDTH = 40
+_MAX_WIDTH = 120
+_HEIGHT = 16  # With the frame, the x axis and a short key, this fits a terminal of 24 rows.
+_TICK_COUNT = 5
+
+_COLORS = ("bright_blue", "bright_red", "bright_green", "bright_magenta", "bright_cyan", "yellow")
+_MARKERS = "•*+xo#@%=&"  # There is one for each line that the key can have.
+_TO_ASCII = str.maketrans("•─│┌┐└┘┤┬", ".-|++++++")
+
+_BLANK_BRAILLE = 0x2800
+# Unicode gives each dot of a braille character one bit of its code. These are by row and column.
+_BRAILLE_BITS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
 
 
-def text(chart: Chart, color: bool, encoding: str = "utf-8") -> str:
-    """In ASCII, if `encoding` has no braille."""
-    is_plain = "⠤".encode(encoding, errors="ignore") == b""
-    width = max(40, min(shutil.get_terminal_size().columns, 120))
-    everything = chart.polylines(2 * width)
-    polylines = named(everything)
-    plotext.terminal.limit(False, False)
-    figure = plotext.figure
-    figure.clear()
-    figure.theme("colorless")
-    figure.plot_size(width, _HEIGHT - len(polylines) // 2)
-    key, dots = [], []
-    scale = np.log10 if chart.log else np.asarray
-    for index, (label, x, y, (dots_x, dots_y)) in enumerate(polylines):
-        fine = (color or len(polylines) == 1) and not is_plain
-        symbol = "braille" if fine else _MARKERS[index]
-        pixel = plotext.pixel(_COLORS[index % len(_COLORS)])
-        for piece in np.split(np.arange(len(y)), np.flatnonzero(np.isnan(y))):
-            if len(piece := piece[np.isfinite(y[piece])]) > 1:
-                marker = plotext.marker(symbol, pixel)
-                figure.draw(
-                    figure.signal(
-                        x[piece].tolist(), scale(y[piece]).tolist(), marker=marker
-                    ).lines()
-                )
-        if len(dots_x):
-            marker = plotext.marker("•" if fine else symbol, pixel)
-            dots.append(figure.signal(dots_x.tolist(), scale(dots_y).tolist(), marker=marker))
-        swatch = plotext.colorize("⠤⠤" if fine else symbol * 2, pixel).string(colorless=not color)
-        key.append(f"  {swatch} {label}")
-    for signal in dots:  # on top of the lines
-        figure.draw(signal)
-    if others := len(everything) - len(polylines):
-        key.append(f"  and {others} more between these; choose with --tag, or draw all with --out")
+def as_text(chart: Chart, color: bool, encoding: str = "utf-8") -> str:
+    """Return the chart with its axes and its key, as wide as the terminal allows.
 
-    # Our own ticks, because plotext would print a rate of 2.5e-08 as 0.
-    heights = scale(np.concatenate([polyline.y for polyline in polylines]))
-    ticks = np.unique(np.linspace(np.nanmin(heights), np.nanmax(heights), 5)).tolist()
-    figure.ruler("y").ticks(ticks, [f"{10**tick if chart.log else tick:.3g}" for tick in ticks])
-    ticks = np.linspace(min(o.x[0] for o in polylines), max(o.x[-1] for o in polylines), 5)
-    ticks = np.unique(ticks.round(0 if chart.x_label == "step" else 2)).tolist()
-    figure.ruler("x").ticks(ticks, [f"{tick:.10g}" for tick in ticks])
-    figure.label(chart.x_label, axis="x")
-    drawing = figure.build().string(colorless=not color)
-    whole = "\n".join([*map(str.rstrip, drawing.splitlines()), *key])
-    return whole.translate(_IN_ASCII) if is_plain else whole
+    Args:
+        chart: What to draw.
+        color: Whether to use the terminal's colours.
+        encoding: The encoding of the output. If it has no braille, the chart is drawn in ASCII.
+    """
+    lines = chart.lines_in_key()
+    has_braille = bool(chr(_BLANK_BRAILLE).encode(encoding, errors="ignore"))
+    uses_braille = has_braille and (color or len(lines) == 1)
+    pens = [_Pen.for_line(index, uses_braille, color) for index in range(len(lines))]
+
+    x_axis = _Axis.covering([line.x for line in lines], is_log=False)
+    y_axis = _Axis.covering([line.y for line in lines], is_log=chart.log)
+    height = _HEIGHT - len(lines) // 2  # A longer key takes some of the rows.
+    y_labels = _y_labels(y_axis, height)
+    margin = max(map(len, y_labels.values()))
+    terminal_width = min(max(shutil.get_terminal_size().columns, _MIN_WIDTH), _MAX_WIDTH)
+    width = terminal_width - margin - len("││")
+
+    canvas = _Canvas(width, height, x_axis, y_axis)
+    for line, pen in zip(lines, pens, strict=True):
+        canvas.draw_line(line, pen)
+    for line, pen in zip(lines, pens, strict=True):
+        canvas.draw_dots(line, pen)  # They come last, so that no line hides them.
+
+    rows = [" " * margin + "┌" + "─" * width + "┐"]
+    for index, cells in enumerate(canvas.rows()):
+        edge = "┤" if index in y_labels else "│"
+        rows.append(y_labels.get(index, "").rjust(margin) + edge + cells + "│")
+    has_whole_steps = all((line.x % 1 == 0).all() for line in lines)
+    rows += _x_axis_rows(x_axis, has_whole_steps, margin, width)
+    rows.append(" " * margin + chart.x_label.center(width + len("││")).rstrip())
+
+    rows += [f"  {pen.swatch()} {line.label}" for line, pen in zip(lines, pens, strict=True)]
+    if hidden := len(chart.lines) - len(lines):
+        rows.append(
+            f"  and {hidden} more between these. Choose with --tag, or draw all with --out."
+        )
+    text = "\n".join(rows)
+    return text if has_braille else text.translate(_TO_ASCII)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """The range of values that an axis shows."""
+
+    lowest: float
+    highest: float
+    is_log: bool
+
+    @classmethod
+    def covering(cls, arrays: list[Floats], is_log: bool) -> "_Axis":
+        values = np.concatenate(arrays)
+        return cls(float(np.nanmin(values)), float(np.nanmax(values)), is_log)
+
+    def shares(self, values: Floats) -> Floats:
+        """Map values to their share of the way along the axis. A lone value is in the middle."""
+        scale = np.log if self.is_log else np.asarray
+        start = scale(self.lowest)
+        extent = scale(self.highest) - start
+        offsets: Floats = scale(np.asarray(values, dtype=float)) - start
+        return offsets / extent if extent else offsets + 0.5
+
+    def ticks(self) -> Floats:
+        """Return values that are evenly spread along the axis, from one end to the other."""
+        if self.lowest == self.highest:
+            return np.array([self.lowest])
+        spread = np.geomspace if self.is_log else np.linspace
+        return spread(self.lowest, self.highest, _TICK_COUNT)
+
+
+def _to_indices(shares: Floats, count: int) -> list[int]:
+    """Cut the range from 0 to 1 into `count` equal slots, and return the slot of each share."""
+    indices: list[int] = np.clip(shares * count, 0, count - 1).astype(int).tolist()
+    return indices
+
+
+def _y_labels(axis: _Axis, height: int) -> dict[int, str]:
+    """Return the label of each row that has a tick. Rows count from the top."""
+    ticks = axis.ticks()
+    rows = _to_indices(1 - axis.shares(ticks), height)
+    return {row: f"{tick:.3g}" for row, tick in zip(rows, ticks, strict=True)}
+
+
+def _x_axis_rows(axis: _Axis, has_whole_steps: bool, margin: int, width: int) -> list[str]:
+    """Return the bottom of the frame, and the row of labels below it."""
+    ticks = np.unique(axis.ticks().round(0 if has_whole_steps else 2))
+    columns = _to_indices(axis.shares(ticks), width)
+    frame = ["─"] * width
+    labels = ""
+    first_column = margin + len("└")
+    for column, tick in zip(columns, ticks, strict=True):
+        label = f"{tick:.10g}"
+        centred_start = first_column + column - len(label) // 2
+        start = max(min(centred_start, first_column + width + len("┘") - len(label)), 0)
+        is_clear_of_last_label = not labels or start > len(labels)
+        if is_clear_of_last_label:
+            frame[column] = "┬"
+            labels = labels.ljust(start) + label
+    return [" " * margin + "└" + "".join(frame) + "┘", labels]
+
+
+@dataclass(frozen=True)
+class _Pen:
+    """How one line is drawn. A `marker` of None means braille."""
+
+    marker: str | None
+    color: str | None
+
+    @classmethod
+    def for_line(cls, index: int, uses_braille: bool, uses_color: bool) -> "_Pen":
+        marker = None if uses_braille else _MARKERS[index]
+        color = _COLORS[index % len(_COLORS)] if uses_color else None
+        return cls(marker, color)
+
+    def styled(self, text: str) -> str:
+        return click.style(text, fg=self.color) if self.color else text
+
+    def swatch(self) -> str:
+        """Return a short piece of the line, for the key."""
+        return self.styled((self.marker or "⠤") * 2)
+
+
+class _Canvas:
+    """A grid of characters. Where lines meet in a cell, the one that is drawn last shows."""
+
+    def __init__(self, width: int, height: int, x_axis: _Axis, y_axis: _Axis) -> None:
+        self._width = width
+        self._height = height
+        self._x_axis = x_axis
+        self._y_axis = y_axis
+        self._cells = [[" "] * width for _ in range(height)]
+
+    def rows(self) -> list[str]:
+        return ["".join(row) for row in self._cells]
+
+    def draw_line(self, line: Line, pen: _Pen) -> None:
+        if pen.marker:
+            for row, column in self._pixels_on(line, self._height, self._width):
+                self._cells[row][column] = pen.styled(pen.marker)
+            return
+
+        codes: dict[tuple[int, int], int] = {}
+        for dot_row, dot_column in self._pixels_on(line, 4 * self._height, 2 * self._width):
+            cell = (dot_row // 4, dot_column // 2)
+            bit = _BRAILLE_BITS[dot_row % 4][dot_column % 2]
+            codes[cell] = codes.get(cell, _BLANK_BRAILLE) | bit
+        for (row, column), code in codes.items():
+            self._cells[row][column] = pen.styled(chr(code))
+
+    def draw_dots(self, line: Line, pen: _Pen) -> None:
+        rows = _to_indices(1 - self._y_axis.shares(line.dot_y), self._height)
+        columns = _to_indices(self._x_axis.shares(line.dot_x), self._width)
+        for row, column in zip(rows, columns, strict=True):
+            self._cells[row][column] = pen.styled(pen.marker or "•")
+
+    def _pixels_on(self, line: Line, height: int, width: int) -> set[tuple[int, int]]:
+        """Find the row and column of each pixel that a line crosses, on a grid of the given size.
+
+        Each segment is sampled at least once for every pixel of its longer side, so it has no gaps.
+        """
+        across = self._x_axis.shares(line.x)
+        down = 1 - self._y_axis.shares(line.y)
+        lengths = np.maximum(abs(np.diff(across)) * width, abs(np.diff(down)) * height)
+        segments = np.flatnonzero(np.isfinite(lengths))
+        if not len(segments):
+            return set()
+
+        # A sample's position counts corners: 2.5 lies halfway between the corners 2 and 3.
+        counts = lengths[segments].astype(int) + 2
+        first_samples = np.cumsum(counts) - counts
+        index_in_segment = np.arange(counts.sum()) - np.repeat(first_samples, counts)
+        positions = np.repeat(segments, counts) + index_in_segment / np.repeat(counts - 1, counts)
+
+        corners = np.flatnonzero(np.isfinite(down))
+        rows = _to_indices(np.interp(positions, corners, down[corners]), height)
+        columns = _to_indices(np.interp(positions, corners, across[corners]), width)
+        return set(zip(rows, columns, strict=True))

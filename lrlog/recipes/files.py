@@ -10,7 +10,7 @@ from lrlog.recipes.reading import read_recipe
 from lrlog.recipes.recipe import Recipe
 from lrlog.schedules.base import TYPE_KEY, Schedule
 from lrlog.schedules.registry import from_config
-from lrlog.schedules.trainer_words import are_used_in
+from lrlog.schedules.trainer_config import has_trainer_keys
 
 _ADVICE = "Name a recipe, a saved schedule or a configuration, in YAML, JSON or Markdown."
 
@@ -53,7 +53,7 @@ def _find_configuration(root: Node) -> Node | None:
 
     for node in (root, top_entries.get("train", root)):
         entries = _entries_in_lower_case(node)
-        if TYPE_KEY in entries or (are_used_in(entries) and not may_be_recipe):
+        if TYPE_KEY in entries or (has_trainer_keys(entries) and not may_be_recipe):
             return node
     return None
 

@@ -1,24 +1,43 @@
-"""What a schedule is, and what lrlog's own shapes share."""
+"""`Schedule`, the base class `Shape` of the built-in schedules, and the warmup.
+
+A schedule's protected methods are lrlog's internal interface to it. They stay out of the API
+reference and out of the way of a user's subclass. Other modules reach them only through the
+functions at the end of this one.
+
+Stored pickles name `WithWarmup`, `_refuse`, the method `_at`, and the attributes `_parts`,
+`_chain` and `_nesting`, so those names must stay.
+"""
 
 import functools
-import importlib
+import importlib.util
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
-from typing import Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 from lrlog.common.arguments import as_rate, flag, number, positive, whole
 from lrlog.schedules.lengths import Length, Placement, as_length
-from lrlog.schedules.ops import SCALAR, Ops, line, prepare
+from lrlog.schedules.ops import SCALAR, Formula, Numbers, Ops, Part, constant, line, prepare
+
+if TYPE_CHECKING:
+    from lrlog.charts.chart import Chart
 
 TYPE_KEY = "lr_scheduler_type"
-TYPE_NAMES: dict[Any, str] = {}  # filled by the registry
-MAX_NESTING = 100  # schedules within schedules
 
-_TRIAL = Placement(10**6, 1000)  # a run with room for any schedule
+TYPE_NAMES: dict[object, str] = {}
+"""For each class that can be saved, its value of `TYPE_KEY`. The registry fills it."""
 
-_CHECKS: dict[Any, Callable[[str, Any], Any]] = {
+MAX_NESTING = 100
+"""How deep schedules may lie within schedules. It keeps clear of Python's recursion limit."""
+
+ENDLESS_SPAN = 1000
+"""How many updates to show of a schedule that has no length of its own."""
+
+# A run with room for any schedule, in which open lengths are tried before the real run is known.
+_LONG_RUN = Placement(total_steps=10**6, steps_per_epoch=1000)
+
+_CHECKS_BY_TYPE: dict[object, Callable[[str, Any], object]] = {
     int: whole,
     float: number,
     bool: flag,
@@ -27,26 +46,29 @@ _CHECKS: dict[Any, Callable[[str, Any], Any]] = {
 
 
 class Schedule(ABC):
-    """The learning rate as a function of the 0-based update.
+    """The learning rate as a function of the update's number, which counts from 0.
 
-    A subclass writes `__call__`. Once it is registered with `lrlog.register_lr_scheduler`, it saves
-    and loads, if it keeps each argument of its constructor in an attribute of the same name.
+    To write a schedule of your own, subclass this class and define `__call__`. To save and load
+    it, register the class with `lrlog.register_lr_scheduler`, and keep each argument of its
+    constructor in an attribute of the same name.
     """
 
     is_resolved = True
-    """False while a length is still in percent or epochs, or left open."""
+    """False while a length is still in percent or epochs, or is left to the end of the run."""
 
     length: int | None = None
-    """The number of updates after which the value no longer changes, or None if there is none."""
+    """The number of updates after which the rate no longer changes, or None if there is none."""
 
-    _nesting = 0
+    _nesting = 0  # The levels of schedules within this one.
 
     @abstractmethod
     def __call__(self, step: Any) -> Any:
-        """The rate of update `step`."""
+        """Return the rate of update `step`."""
 
     def with_warmup(self, length: Length, start: float = 0.0) -> "Schedule":
-        """This schedule, after a straight ramp to its first value.
+        """Return a schedule that ramps up in a straight line, and then follows this one.
+
+        The ramp ends at this schedule's first rate.
 
         Args:
             length: The ramp's length: a number of updates, `"3%"` or `"2 epochs"`.
@@ -57,76 +79,97 @@ class Schedule(ABC):
     def resolve(
         self, total_steps: int | None = None, steps_per_epoch: float | None = None
     ) -> "Schedule":
-        """The same schedule with every length in updates. A logger does this for you.
+        """Return the same schedule with every length in updates. A logger does this for you.
 
         Args:
             total_steps: The run's length in updates.
             steps_per_epoch: The updates in an epoch.
         """
-        total = None if total_steps is None else whole("total_steps", total_steps)
-        epoch = None if steps_per_epoch is None else positive("steps_per_epoch", steps_per_epoch)
-        return self._within(Placement(total, epoch))
-
-    def _repr_svg_(self) -> str | None:
-        """A notebook draws it. The charts build on the schedules, so they are named only here."""
-        svg: str | None = importlib.import_module("lrlog.charts.notebook").as_svg(self)
-        return svg
+        if total_steps is not None:
+            total_steps = whole("total_steps", total_steps)
+        if steps_per_epoch is not None:
+            steps_per_epoch = positive("steps_per_epoch", steps_per_epoch)
+        return self._within(Placement(total_steps, steps_per_epoch))
 
     def to_dict(self) -> dict[str, Any]:
-        """A configuration of plain values, which `lrlog.schedules.from_dict` turns back."""
-        return saved(self)
+        """Return a configuration of plain values, which `lrlog.schedules.from_dict` reads."""
+        return configuration_of(self)
 
     def phases(self) -> list[tuple[int, "Schedule"]]:
-        """The first step of each phase, and its curve."""
+        """List each phase as its first step and the schedule that gives its curve."""
         return [(0, self)]
 
     @property
     def span(self) -> int:
-        """How many updates show the shape, even one that has no end."""
-        return 1000 if self.length is None else self.length + 1
+        """How many updates it takes to show the shape, even of a schedule that has no end."""
+        return ENDLESS_SPAN if self.length is None else self.length + 1
 
-    def _at(self, step: Any, ops: Ops) -> Any:
-        """The formula, for a `step` that is never negative."""
+    def _repr_svg_(self) -> str | None:
+        """Draw the schedule for a notebook, if Matplotlib is installed."""
+        if importlib.util.find_spec("matplotlib") is None:
+            return None
+        from lrlog.charts.picture import as_svg
+
+        return as_svg(notebook_chart(self))
+
+    def _at(self, step: Numbers, ops: Ops) -> Numbers:
+        """Compute the rate at a step that is never negative, with the operations of its library.
+
+        A built-in shape has its formula here. This default calls the user's code.
+        """
         if ops is SCALAR:
-            return as_rate(self._value(int(step)))  # a stretched clock has fractions
-        if type(step).__module__ == "numpy":  # one at a time, so that it may use `if`
+            # When a run's length changes, the schedule is stretched and steps have fractions.
+            return as_rate(self._call_users_code(int(step)))
+        if type(step).__module__ == "numpy":
             import numpy as np
 
-            return np.vectorize(lambda one: Schedule._at(self, int(one), SCALAR), otypes=[float])(
-                step
-            )
-        return self._value(step) + ops.real(step * 0)
+            # The user's code gets one step at a time, so that it may use `if`.
+            rate_at = np.vectorize(lambda index: Schedule._at(self, index, SCALAR), otypes=[float])
+            return rate_at(step)
+        return constant(self._call_users_code(step), step, ops)
 
-    def _value(self, step: Any) -> Any:
+    def _call_users_code(self, step: Numbers) -> Numbers:
         return self(step)
 
     def _within(self, placement: Placement) -> "Schedule":
+        """Return the schedule with every length in updates."""
         return self
 
-    def _open_lengths(self) -> Iterator[str]:
-        """The lengths that only the run can turn into numbers, however deeply they are nested."""
+    def _contents(self) -> Iterator["Length | Schedule"]:
+        """Yield the schedule's lengths, and the schedules that lie directly within it."""
         return iter(())
+
+    def _open_lengths(self) -> list[str]:
+        return open_lengths(self)
 
 
 @dataclass(frozen=True)
 class Shape(Schedule):
-    """One of lrlog's own: a checked, immutable value, whose one formula serves tensors too."""
+    """A built-in schedule: a checked, immutable value with one formula for numbers and tensors.
+
+    A subclass declares its arguments as fields, and writes its formula in `_at`. The formula runs
+    only once the shape is resolved, so there every `Length` is an int.
+    """
 
     def __post_init__(self) -> None:
-        """Check each field by its type: no length or rate may be negative."""
+        """Check each field by its type, and prepare the formula if no length is open."""
         for field in fields(self):
-            if check := _CHECKS.get(field.type):
+            if check := _CHECKS_BY_TYPE.get(field.type):
                 self._set(field.name, check(field.name, getattr(self, field.name)))
-        parts = list(self._contents())
-        inner = [part for part in parts if isinstance(part, Schedule)]
-        if inner:
-            self._set("_nesting", 1 + max(part._nesting for part in inner))
-            if self._nesting > MAX_NESTING:
-                raise too_deep()
-        if any(isinstance(part, str) for part in parts) or not all(s.is_resolved for s in inner):
+
+        contents = list(self._contents())
+        inner_schedules = [item for item in contents if isinstance(item, Schedule)]
+        if inner_schedules:
+            self._set("_nesting", 1 + max(inner._nesting for inner in inner_schedules))
+        if self._nesting > MAX_NESTING:
+            raise nesting_error()
+
+        has_open_length = any(isinstance(item, str) for item in contents)
+        if has_open_length or not all(inner.is_resolved for inner in inner_schedules):
             self._set("is_resolved", False)
             self._set("_at", functools.partial(_refuse, repr(self)))
-            self._within(_TRIAL)  # which finds a bad argument now
+            # Resolving runs the remaining checks, so a bad argument fails where it was written.
+            self._within(_LONG_RUN)
         else:
             self._finish()
 
@@ -136,52 +179,73 @@ class Shape(Schedule):
     def __call__(self, step: Any) -> Any: ...
 
     def __call__(self, step: Any = None) -> Any:
-        """A float for an int; for an array or traced tensor of steps, one of the same kind."""
+        """Return a float for an int, and an array or tensor of rates for one of steps."""
         if type(step) is int and step >= 0:
             return self._at(step, SCALAR)
         return self._at(*prepare(step))
 
-    @abstractmethod
-    def _at(self, step: Any, ops: Ops) -> Any: ...
+    @property
+    def length(self) -> int | None:  # type: ignore[override]  # A user's class may assign its own.
+        """The number of updates after which the rate is constant. None until it is resolved."""
+        return self._length() if self.is_resolved else None
 
     @property
-    def length(self) -> int | None:  # type: ignore[override]  # a user's class may assign its own
-        return self._length() if self.is_resolved else None
+    def span(self) -> int:
+        """How many updates it takes to show the shape."""
+        return self._span()
+
+    def phases(self) -> list[tuple[int, Schedule]]:
+        """List the phases, which for a shape that is built of others are those of its parts."""
+        return self._phases()
+
+    @abstractmethod
+    def _at(self, step: Numbers, ops: Ops) -> Numbers: ...
+
+    def _finish(self) -> None:
+        """Check and prepare what depends on the lengths, now that all of them are in updates."""
 
     def _length(self) -> int | None:
         return None
 
-    def _finish(self) -> None:
-        """Check and prepare the rest, now that every length is a number."""
+    def _span(self) -> int:
+        return super().span
+
+    def _phases(self) -> list[tuple[int, Schedule]]:
+        return super().phases()
 
     def _contents(self) -> Iterator[Length | Schedule]:
-        """Its lengths, and the schedules within it."""
-        return (getattr(self, field.name) for field in fields(self) if field.type == Length)
+        return iter(self._length_fields().values())
 
     def _within(self, placement: Placement) -> Schedule:
-        return self if self.is_resolved else replace(self, **self._resolved_fields(placement))
+        if self.is_resolved:
+            return self
+        return replace(self, **self._resolved_fields(placement))
 
     def _resolved_fields(self, placement: Placement) -> dict[str, Any]:
-        names = [field.name for field in fields(self) if field.type == Length]
-        return {name: placement.updates(name, getattr(self, name)) for name in names}
+        """Return the new value of each field that changes when the shape is resolved."""
+        lengths = self._length_fields()
+        return {name: placement.updates(name, length) for name, length in lengths.items()}
 
-    def _open_lengths(self) -> Iterator[str]:
-        for part in self._contents():
-            if isinstance(part, Schedule):
-                yield from part._open_lengths()
-            elif isinstance(part, str):
-                yield part
+    def _length_fields(self) -> dict[str, Length]:
+        names = [field.name for field in fields(self) if field.type == Length]
+        return {name: getattr(self, name) for name in names}
 
     def _set(self, name: str, value: object) -> None:
+        """Set an attribute during construction, which a frozen dataclass otherwise forbids."""
         object.__setattr__(self, name, value)
 
 
 @dataclass(frozen=True, repr=False)
 class WithWarmup(Shape):
-    """What `Schedule.with_warmup` returns.
+    """A straight ramp, followed by another schedule. `Schedule.with_warmup` builds it.
 
-    `peak` keeps the first value as written, where resolving left `schedule` with another: as when
-    a boundary lay inside the warmup.
+    Attributes:
+        schedule: The schedule after the ramp, where it counts from its own step 0.
+        warmup_steps: The ramp's length.
+        start: The rate at the start of the ramp.
+        peak: The rate at the end of the ramp. None stands for the first rate of `schedule`. It is
+            set when resolving changes that first rate, as a boundary inside the warmup does, so
+            that the ramp still rises to the rate that the user wrote.
     """
 
     schedule: Schedule
@@ -189,79 +253,80 @@ class WithWarmup(Shape):
     start: float = 0.0
     peak: float | None = None
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the configuration, without `peak` unless it is set."""
+        return {name: value for name, value in super().to_dict().items() if value is not None}
+
+    def __repr__(self) -> str:
+        """Return code that builds the same curve from public names."""
+        if self.peak is not None:
+            ramp = f"Linear({self.start!r}, {self.warmup_steps!r}, {self.peak!r})"
+            return f"Chain([{ramp}, {self.schedule!r}], [{self.warmup_steps!r}])"
+        start = f", start={self.start!r}" if self.start else ""
+        return f"{self.schedule!r}.with_warmup({self.warmup_steps!r}{start})"
+
     def _finish(self) -> None:
         warmup = int(self.warmup_steps)
-        ramp: Callable[[Any, Ops], Any]
-        if self.peak is not None:
-            ramp = functools.partial(line, self.start, number("peak", self.peak), warmup)
-        elif is_pure(self.schedule):
-            ramp = functools.partial(line, self.start, self._first_rate, warmup)
+        ramp: Formula
+        if self.peak is not None or is_pure(self.schedule):
+            ramp = functools.partial(line, self.start, self._written_peak, warmup)
         else:
             ramp = self._deferred_ramp
-        self._parts: list[tuple[Any, int]]
+        self._parts: list[Part]
         self._set("_parts", [(ramp, 0), (formula_of(self.schedule), -warmup)])
 
-    @functools.cached_property
-    def _first_rate(self) -> float:
-        return float(formula_of(self.schedule)(0, SCALAR))
-
-    def _deferred_ramp(self, step: Any, ops: Ops) -> Any:
+    def _deferred_ramp(self, step: Numbers, ops: Ops) -> Numbers:
         """Compute the ramp to a user's schedule, which is not called until a rate is needed."""
+        warmup = int(self.warmup_steps)
         if ops is SCALAR:
-            return line(self.start, self._first_rate, self.warmup_steps, step, ops)
-        # Inside a traced function, the user's code cannot return a Python float.
+            return line(self.start, self._written_peak, warmup, step, ops)
+        # Inside a traced function, the user's code may be unable to return a Python float.
         peak = formula_of(self.schedule)(step * 0, ops)
-        progress = line(0.0, 1.0, self.warmup_steps, step, ops)
+        progress = line(0.0, 1.0, warmup, step, ops)
         return self.start * (1 - progress) + peak * progress
+
+    @functools.cached_property
+    def _written_peak(self) -> float:
+        """The rate at the end of the ramp, in a run that is long enough to cut nothing short."""
+        if self.peak is not None:
+            return number("peak", self.peak)
+        return float(formula_of(place(self.schedule, _LONG_RUN))(0, SCALAR))
+
+    def _at(self, step: Numbers, ops: Ops) -> Numbers:
+        return ops.branch(step, [int(self.warmup_steps)], self._parts, ops)
 
     def _length(self) -> int | None:
         length = self.schedule.length
         return None if length is None else int(self.warmup_steps) + length
 
-    def _at(self, step: Any, ops: Ops) -> Any:
-        return ops.branch(step, (self.warmup_steps,), self._parts, ops)
-
-    def phases(self) -> list[tuple[int, Schedule]]:
-        later = [(int(self.warmup_steps) + start, part) for start, part in self.schedule.phases()]
-        return [(0, self), *later] if self.warmup_steps else later
-
-    @property
-    def span(self) -> int:
+    def _span(self) -> int:
         return int(self.warmup_steps) + self.schedule.span
+
+    def _phases(self) -> list[tuple[int, Schedule]]:
+        warmup = int(self.warmup_steps)
+        later = [(warmup + start, curve) for start, curve in self.schedule.phases()]
+        return [(0, self), *later] if warmup else later
 
     def _contents(self) -> Iterator[Length | Schedule]:
         return iter((self.schedule, self.warmup_steps))
 
     def _resolved_fields(self, placement: Placement) -> dict[str, Any]:
         warmup = placement.updates("warmup_steps", self.warmup_steps)
-        rest = self.schedule._within(placement.phase(warmup, None, 0, self.warmup_steps))
-        fields = {"warmup_steps": warmup, "schedule": rest}
-        if warmup and self._has_other_first_rate(rest):
-            return fields | {"peak": self._written_peak}
-        return fields
+        after_warmup = placement.phase(warmup, end=None, offset=0, written_start=self.warmup_steps)
+        placed = place(self.schedule, after_warmup)
+        resolved: dict[str, Any] = {"warmup_steps": warmup, "schedule": placed}
+        if warmup and self._may_start_elsewhere(placed):
+            resolved["peak"] = self._written_peak
+        return resolved
 
-    def _has_other_first_rate(self, placed: Schedule) -> bool:
-        """Return whether resolving changed the rate at which the inner schedule starts."""
+    def _may_start_elsewhere(self, placed: Schedule) -> bool:
+        """Return whether resolving the inner schedule may have changed its first rate."""
         if placed is self.schedule:
             return False
-        if is_pure(placed):
-            return placed(0) != self._written_peak  # type: ignore[no-any-return]
-        return len(placed.phases()) != len(place(self.schedule, _TRIAL).phases())
-
-    @functools.cached_property
-    def _written_peak(self) -> float:
-        first = place(self.schedule, _TRIAL)(0)
-        return float(first if self.peak is None else self.peak)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in saved(self).items() if value is not None}
-
-    def __repr__(self) -> str:
-        if self.peak is not None:
-            ramp = f"Linear({self.start!r}, {self.warmup_steps!r}, {self.peak!r})"
-            return f"Chain([{ramp}, {self.schedule!r}], [{self.warmup_steps!r}])"
-        start = f", start={self.start!r}" if self.start else ""
-        return f"{self.schedule!r}.with_warmup({self.warmup_steps!r}{start})"
+        if is_pure(self.schedule):
+            return bool(placed(0) != self._written_peak)
+        # A user's code must not be called to find out. Only a lost phase can change the rate.
+        return len(placed.phases()) != len(place(self.schedule, _LONG_RUN).phases())
 
 
 def place(schedule: Schedule, placement: Placement) -> Schedule:
@@ -269,20 +334,28 @@ def place(schedule: Schedule, placement: Placement) -> Schedule:
     return schedule._within(placement)
 
 
-def open_lengths(schedule: Schedule) -> list[str]:
-    """List the lengths, such as "3%", that only a run can turn into numbers of updates.
-
-    The list includes the lengths of nested schedules.
-    """
-    return list(schedule._open_lengths())
-
-
-def formula_of(schedule: Schedule) -> Callable[[Any, Ops], Any]:
-    """Return the function that computes `schedule`'s rate as a part of another schedule."""
-    if isinstance(schedule, Shape) and type(schedule).__call__ is not Shape.__call__:
-        # A user's subclass of a built-in shape has the last word on its rate.
+def formula_of(schedule: Schedule) -> Formula:
+    """Return the function that computes the rates of `schedule` as a part of another schedule."""
+    overrides_call = isinstance(schedule, Shape) and type(schedule).__call__ is not Shape.__call__
+    if overrides_call:
+        # The built-in formula would bypass what the user's subclass does to the rate.
         return functools.partial(Schedule._at, schedule)
     return schedule._at
+
+
+def _walk(schedule: Schedule) -> Iterator[Length | Schedule]:
+    """Yield `schedule`, and every length and schedule within it, at any depth."""
+    yield schedule
+    for item in schedule._contents():
+        if isinstance(item, Schedule):
+            yield from _walk(item)
+        else:
+            yield item
+
+
+def open_lengths(schedule: Schedule) -> list[str]:
+    """List the lengths, such as "3%", that only a run can turn into updates, at any depth."""
+    return [item for item in _walk(schedule) if isinstance(item, str)]
 
 
 def is_pure(schedule: Schedule) -> bool:
@@ -291,44 +364,69 @@ def is_pure(schedule: Schedule) -> bool:
     A user's function or subclass may draw random numbers or keep state. It must not be called
     ahead of its update unless the user asked for a plan.
     """
-    is_built_in = type(schedule).__module__.startswith("lrlog.schedules.")
-    if not (is_built_in and isinstance(schedule, Shape)):
-        return False
-    return all(is_pure(part) for part in schedule._contents() if isinstance(part, Schedule))
+    return all(_is_built_in(item) for item in _walk(schedule) if isinstance(item, Schedule))
 
 
-def saved(schedule: Any) -> dict[str, Any]:
-    """The configuration of an instance of a registered class."""
-    if (type_name := TYPE_NAMES.get(type(schedule))) is None:
+def _is_built_in(schedule: Schedule) -> bool:
+    return isinstance(schedule, Shape) and type(schedule).__module__.startswith("lrlog.schedules.")
+
+
+def notebook_chart(schedule: Schedule) -> "Chart":
+    """Return the chart by which a notebook shows `schedule`."""
+    from lrlog.schedules.notebook import chart_of  # It loads NumPy.
+
+    label = type(schedule).__name__
+    if isinstance(schedule, WithWarmup):
+        label = f"{type(schedule.schedule).__name__} with a warmup"
+    lengths = [item for item in _walk(schedule) if not isinstance(item, Schedule)]
+    return chart_of(schedule, label, lengths, has_users_code=not is_pure(schedule))
+
+
+def configuration_of(schedule: Callable[..., Any]) -> dict[str, Any]:
+    """Return the type name and the constructor's arguments of an instance of a registered class."""
+    type_name = TYPE_NAMES.get(type(schedule))
+    if type_name is None:
         raise TypeError(
-            f"{schedule!r} cannot be saved as a dict; build it from lrlog.schedules, "
-            "or register its class with lrlog.register_lr_scheduler"
+            f"{schedule!r} cannot be saved as a dict, because its class is not registered. Build "
+            "it from lrlog.schedules, or register its class with lrlog.register_lr_scheduler."
         )
-    config = {TYPE_KEY: type_name}
+    config: dict[str, Any] = {TYPE_KEY: type_name}
     for name, parameter in inspect.signature(type(schedule)).parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         if not hasattr(schedule, name):
-            raise TypeError(f"{type_name!r} cannot be saved; keep its argument as self.{name}")
-        config[name] = _plain(getattr(schedule, name))
+            raise TypeError(
+                f"The schedule {type_name!r} cannot be saved, because it has no attribute for its "
+                f"argument {name!r}. Keep that argument as self.{name}."
+            )
+        config[name] = _as_plain_value(getattr(schedule, name))
     return config
 
 
-def too_deep() -> ValueError:
-    return ValueError(
-        f"schedules are nested deeper than the limit of {MAX_NESTING} levels; "
-        "list the phases in one Chain instead"
-    )
-
-
-def _plain(value: Any) -> Any:
+def _as_plain_value(value: object) -> object:
     if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
-    return value.to_dict() if isinstance(value, Schedule) else value
+        return [_as_plain_value(item) for item in value]
+    if isinstance(value, Schedule):
+        return value.to_dict()
+    return value
 
 
-def _refuse(schedule: str, *arguments: object) -> NoReturn:
-    raise ValueError(
-        f"{schedule} depends on the run's length; give it to a logger as schedule=, "
-        "or call its resolve(total_steps=..., steps_per_epoch=...) first"
+def nesting_error() -> ValueError:
+    """Return the error for schedules that are nested deeper than `MAX_NESTING`."""
+    return ValueError(
+        f"The schedules are nested deeper than the limit of {MAX_NESTING} levels. "
+        "List the phases in one Chain instead."
     )
+
+
+def unresolved_error(description: str) -> ValueError:
+    """Return the error for using a schedule with open lengths where no run can resolve them."""
+    return ValueError(
+        f"The schedule {description} depends on the length of the run. Give it to a logger as "
+        "schedule=, or first call its resolve(total_steps=..., steps_per_epoch=...)."
+    )
+
+
+def _refuse(description: str, step: Numbers, ops: Ops) -> NoReturn:
+    """Stand in for the formula of a shape that is not resolved."""
+    raise unresolved_error(description)

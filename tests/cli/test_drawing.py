@@ -7,11 +7,10 @@ import pytest
 
 import lrlog
 from lrlog.analysis.curves import Curve
-from lrlog.charts.chart import Chart, NamedCurve
 from lrlog.cli import drawing
-from lrlog.cli.drawing import in_epochs
 from lrlog.cli.sources import with_progress
-from lrlog.loading.finding import find_one
+from lrlog.plotting.lines import MAX_POINTS, NamedCurve, lines_of
+from lrlog.plotting.runs import PlotOptions, chart_of_runs
 from lrlog.schedules import Cosine, OneCycle, Triangular
 from support import FIXTURES, python, run
 from support.runs import RECIPE, file, journal
@@ -75,25 +74,24 @@ def test_plot_draws_chosen_tags_of_several_runs_to_a_file(command):
 
 
 def test_a_drop_is_drawn_as_a_drop():
-    ((_, x, y, _),) = Chart(
-        [NamedCurve("run", Curve.of([0, 50, 99], [0.1, 0.01, 0.01]))]
-    ).polylines(80)
-    assert list(zip(x, y, strict=True))[:3] == [(0, 0.1), (50, 0.1), (50, 0.01)]
+    (line,) = lines_of([NamedCurve("run", Curve.of([0, 50, 99], [0.1, 0.01, 0.01]))])
+    assert list(zip(line.x, line.y, strict=True))[:3] == [(0, 0.1), (50, 0.1), (50, 0.01)]
 
 
 def test_a_long_line_is_thinned_but_keeps_a_spike():
     rates = np.full(10**6, 0.1)
     rates[123_457] = 0.7
-    ((_, x, y, _),) = Chart([NamedCurve("run", Curve.of(range(10**6), rates))]).polylines(80)
-    assert (x[y.argmax()], len(x) < 700) == (123_457, True)
+    (line,) = lines_of([NamedCurve("run", Curve.of(range(10**6), rates))])
+    assert line.x[line.y.argmax()] == 123_457
+    assert len(line.x) < 2 * MAX_POINTS
 
 
 def test_epochs_on_the_axis_allow_for_a_last_one_cut_short():
     points = lrlog.read(
         journal("run", lambda step: 0.1, range(25), steps_per_epoch=10, update_freq="epoch")
     )
-    x = in_epochs("run", find_one(points), "learning_rate", [p.step for p in points], None)
-    assert x == pytest.approx([0, 0.9, 1.9, 2.4])
+    chart = chart_of_runs([points], PlotOptions(epochs=True))
+    assert np.unique(chart.lines[0].x) == pytest.approx([0, 0.9, 1.9, 2.4])
 
 
 @pytest.mark.parametrize(
@@ -112,7 +110,7 @@ def test_epochs_on_the_axis_allow_for_a_last_one_cut_short():
         ("preview nowhere.yaml", "does not exist"),
         ("preview recipe.yaml --steps 0", "--steps"),
         ("preview late.yaml", "give --initial-lr"),
-        ("preview typo.yaml", "typo.yaml, line 2: unknown lr_scheduler_type 'cosin'"),
+        ("preview typo.yaml", "typo.yaml, line 2: There is no lr_scheduler_type 'cosin'"),
         ("diff run.jsonl", "Missing argument"),
         ("diff run.jsonl recipe.yaml", "give --steps-per-epoch"),
         ("sync run.jsonl --to tb", "--to must be"),
@@ -130,7 +128,7 @@ def test_a_mistake_gives_one_line_and_status_2(arguments, message, command):
 def test_help_loads_nothing_heavy():
     assert "preview" in run(sys.executable, "-m", "lrlog", "--help").stdout
     loaded = python("import sys, lrlog.cli.main\nprint(*sys.modules)").stdout.split()
-    assert not {"numpy", "plotext", "matplotlib", "yaml"} & set(loaded)
+    assert not {"numpy", "matplotlib", "yaml"} & set(loaded)
 
 
 def test_the_terminal_chart_has_the_curves_shape(command):
@@ -157,8 +155,9 @@ def test_plot_draws_only_what_the_log_knows(on_change, error, marks, command, mo
     schedule, charts = Cosine(0.1, 80, 0.01).with_warmup(20), []
     monkeypatch.setattr(drawing, "_show", lambda chart, out: charts.append(chart))
     command("plot", journal("run", schedule, on_change=on_change, update_freq=30))
-    _, x, y, (dots, _) = charts[0].polylines(2000)[0]
-    assert dots.tolist() == [0, 30, 60, 90, 99] * marks
+    line = charts[0].lines[0]
+    x, y = line.x, line.y
+    assert line.dot_x.tolist() == [0, 30, 60, 90, 99] * marks
     if marks:
         assert not (np.isfinite(y[1:]) & np.isfinite(y[:-1])).any()
     else:

@@ -61,7 +61,7 @@ def test_a_warmup_a_plateau_and_the_rest_are_a_chain():
 
 def test_unrelated_keys_pass_and_misspelt_ones_get_a_warning(warned):
     create("cosine", optim="adam", weight_decay=0.1, epochs=3, batchsz=8, mom=0.9, decay_step=5)
-    assert warned() == ["the key 'decay_step' is ignored; did you mean 'decay_steps'?"]
+    assert warned() == ["The key 'decay_step' is ignored. Did you mean 'decay_steps'?"]
 
 
 @pytest.mark.parametrize(

@@ -120,10 +120,6 @@ def test_a_users_function_cannot_be_saved_and_says_so():
         s.Chain([abs], []).to_dict()
 
 
-def test_a_schedule_shows_itself_in_a_notebook():
-    assert "<svg" in SHAPES["one cycle"]._repr_svg_()
-
-
 @needs_reference
 def test_mlperfs_schedule_agrees_with_the_original():
     for case in json.loads((REFERENCE / "mlperf.json").read_text())["cases"]:

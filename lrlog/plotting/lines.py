@@ -1,0 +1,79 @@
+"""Converts curves to the lines of a chart, which show only what is known between the points."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from lrlog.analysis.curves import LINE, UNKNOWN, Curve, downsample, sample_steps
+from lrlog.charts.chart import Line
+from lrlog.common.messages import printable
+from lrlog.schedules.base import Schedule
+
+MAX_POINTS = 6000  # This gives a lowest, a highest and a last point to each of 2,000 pixel columns.
+
+_MAX_JOINED_LABELS = 3
+
+# A cyclic shape's span is 4 cycles or 5 half cycles, so twentieths of it include every turn.
+_TURNS_PER_SPAN = 20
+
+
+class NamedCurve(NamedTuple):
+    """A curve, and its label in the chart's key."""
+
+    label: str
+    curve: Curve
+
+
+def sample_schedule(schedule: Schedule, steps: int, samples: int) -> Curve:
+    """Evaluate the first `steps` updates of a schedule, or about `samples` of them if fewer.
+
+    The samples include the steps at which a phase starts or one of the first cycles turns.
+    """
+    turns = [
+        start + curve.span * index // _TURNS_PER_SPAN
+        for start, curve in schedule.phases()
+        for index in range(_TURNS_PER_SPAN)
+    ]
+    chosen = sample_steps(0, steps, turns, samples)
+    return Curve.of(chosen, [schedule(step) for step in chosen])
+
+
+def lines_of(curves: Iterable[NamedCurve]) -> list[Line]:
+    """Convert curves to lines. Equal curves become one line, whose label names them together."""
+    curves_by_content: dict[bytes, list[NamedCurve]] = {}
+    for named in curves:
+        content = np.array([named.curve.steps, named.curve.values], dtype=float).tobytes()
+        curves_by_content.setdefault(content, []).append(named)
+    return [
+        _line(_joint_label(equal_curves), downsample(equal_curves[0].curve, MAX_POINTS))
+        for equal_curves in curves_by_content.values()
+    ]
+
+
+def _joint_label(curves: list[NamedCurve]) -> str:
+    labels = [printable(named.label) for named in curves]
+    if len(labels) <= _MAX_JOINED_LABELS:
+        return ", ".join(labels)
+    return f"{labels[0]} and {len(labels) - 1} equal"
+
+
+def _line(label: str, curve: Curve) -> Line:
+    """Join a curve's points by what its gaps say of the updates between them.
+
+    Each point after the first gets an extra corner at the same step, just before it. If the earlier
+    value held, that corner has the earlier value, which draws a stair. If the values lie on a line,
+    it equals the point. If nothing is known, it is NaN, and the points on both sides get dots.
+    """
+    steps = curve.steps.astype(float)
+    values = curve.values.astype(float)
+    gaps = curve.gaps[1:]
+    is_unknown = gaps == UNKNOWN
+
+    y = np.repeat(values, 2)[1:]
+    y[1::2] = np.select([is_unknown, gaps == LINE], [np.nan, values[1:]], default=values[:-1])
+
+    has_dot = np.full(len(curve), len(curve) == 1)
+    has_dot[:-1] |= is_unknown
+    has_dot[1:] |= is_unknown
+    return Line(label, np.repeat(steps, 2)[1:], y, steps[has_dot], values[has_dot])
