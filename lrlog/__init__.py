@@ -33,6 +33,7 @@ __all__ = [
     "create_lr_scheduler",
     "explain",
     "optimizers",
+    "plot",
     "read",
     "register_lr_scheduler",
     "register_sink",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from lrlog.loading.api import check, explain, read
     from lrlog.options import Options
     from lrlog.planning.info import ScheduleInfo
+    from lrlog.plotting.api import plot
     from lrlog.points import Point
     from lrlog.recipes.modifiers import (
         LearningRateFunctionModifier,
@@ -76,6 +78,7 @@ else:
         "analysis.findings": ("Finding", "ScheduleError"),
         "integrations.autolog": ("autolog",),
         "options": ("Options",),
+        "plotting.api": ("plot",),
         "points": ("Point",),
         "recipes.modifiers": (
             "LearningRateFunctionModifier",
