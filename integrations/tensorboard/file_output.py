@@ -76,15 +76,20 @@ class FileOutput:
         return self._earlier_sizes
 
     def has_other_writer(self) -> bool:
-        """Tell whether a file of someone else's has appeared or grown since the first record.
+        """Tell whether a file of someone else's has appeared or grown since the first record."""
+        return bool(self.grown_files())
+
+    def grown_files(self) -> dict[str, int]:
+        """Return the sizes of others' files that have appeared or grown since the first record.
 
         An object store is not asked, since that would cost a request for each round of writing.
         """
         if not isinstance(self._folder, LocalFolder):
-            return False
+            return {}
         earlier = self.earlier_files()
         sizes = self._folder.file_sizes()
-        return any(sizes[name] != earlier.get(name) for name in sizes.keys() - self._own_names)
+        others = sizes.keys() - self._own_names
+        return {name: sizes[name] for name in others if sizes[name] != earlier.get(name)}
 
     def _append(self, folder: LocalFolder, records: Sequence[bytes]) -> None:
         """Add records to the current file on a disk, or begin another where that cannot be done."""

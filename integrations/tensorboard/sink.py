@@ -166,8 +166,8 @@ class TensorBoardSink(Sink, TensorBoardRun):
         if output.has_other_writer():
             return True
         # A writer may buffer its events for minutes, so that its file does not grow.
-        if isinstance(output, FileOutput) and self.is_local:
-            return writers.may_be_open_here(output.earlier_files())
+        if isinstance(output, FileOutput) and writers.has_open_summary_writer():
+            return any(map(writers.is_file_of_this_process, output.earlier_files()))
         return False
 
     def __repr__(self) -> str:

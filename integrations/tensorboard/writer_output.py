@@ -53,6 +53,7 @@ class WriterOutput:
         if file_writer := self._open_file_writer():
             records = self._add_to_writer(file_writer, records)
         if records:
+            self._follow_finished_file()
             self._side_file = self._side_file or FileOutput(self._folder, follows=self._file_name)
             self._side_file.add(records)
 
@@ -72,9 +73,13 @@ class WriterOutput:
 
     def has_other_writer(self) -> bool:
         """Tell whether a writer that lrlog cannot add to is writing beside the side file."""
-        if not (self._side_file and self._side_file.has_other_writer()):
+        if self._side_file is None:
             return False
-        return not self._has_new_writer()
+        sizes = self._side_file.grown_files()
+        in_use = [name for name, size in sizes.items() if size > _EMPTY_FILE_BYTES]
+        if not in_use or self._has_new_writer():
+            return False
+        return not all(map(_is_finished, in_use))
 
     def follow_writer(self) -> None:
         """Go on to the folder's current writer, if the script has reopened or replaced it."""
@@ -100,15 +105,30 @@ class WriterOutput:
 
     def _note_file_name(self) -> None:
         """Take the folder's newest file to be the writer's, since no writer names its file."""
-        if not isinstance(self._folder, LocalFolder):
-            return
-        sizes = self._folder.file_sizes()
-        if not sizes:
-            return
-        newest = max(sizes, key=writing_order)
+        name, size = self._newest_file()
         # If the writer is closed, an empty file may be that of a successor which is just opening.
-        if self._open_file_writer() or sizes[newest] > _EMPTY_FILE_BYTES:
-            self._file_name = newest
+        if self._open_file_writer() or size > _EMPTY_FILE_BYTES:
+            self._file_name = name
+
+    def _follow_finished_file(self) -> None:
+        """Move the side file behind any file that was opened and closed between two rounds.
+
+        A script leaves such files if it closes its writer after each `add_scalar`.
+        """
+        name, size = self._newest_file()
+        has_new_values = name != self._file_name and size > _EMPTY_FILE_BYTES
+        if name and has_new_values and _is_finished(name):
+            self.send(now=True)
+            self._side_file = None
+            self._file_name = name
+
+    def _newest_file(self) -> tuple[str | None, int]:
+        """Return the name and size of the newest event file on a disk, or None and 0."""
+        sizes = self._folder.file_sizes() if isinstance(self._folder, LocalFolder) else {}
+        if not sizes:
+            return None, 0
+        name = max(sizes, key=writing_order)
+        return name, sizes[name]
 
     def _add_to_writer(self, file_writer: FileWriter, records: Sequence[bytes]) -> list[bytes]:
         """Add records to an open writer, and return those that it did not take."""
@@ -146,6 +166,11 @@ class WriterOutput:
         path = self._folder.location / self._file_name
         if _room_for(path) < _ROOM_NEEDED:
             raise OSError(errno.ENOSPC, "There is less than 1 MB of space for the event file")
+
+
+def _is_finished(name: str) -> bool:
+    """Tell whether it is certain that no writer has an event file open any more."""
+    return writers.is_file_of_this_process(name) and not writers.has_open_summary_writer()
 
 
 def _room_for(path: Path) -> float:

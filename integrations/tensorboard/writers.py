@@ -88,15 +88,16 @@ def is_from_tensorboardx(writer: object) -> bool:
     return isinstance(writer, loaded("tensorboardX", "SummaryWriter"))
 
 
-def may_be_open_here(file_names: Iterable[str]) -> bool:
-    """Tell whether a writer of this process may have one of these event files open.
-
-    A writer has a thread while it is open, and the name of its file has the id of the process.
-    """
+def has_open_summary_writer() -> bool:
+    """Tell whether any `SummaryWriter` of this process is open, by the thread that it then has."""
     thread_modules = (type(thread).__module__ for thread in threading.enumerate())
-    if not any(module.endswith("event_file_writer") for module in thread_modules):
-        return False
-    return any(f".{os.getpid()}." in name and not name.endswith(SUFFIX) for name in file_names)
+    return any(module.endswith("event_file_writer") for module in thread_modules)
+
+
+def is_file_of_this_process(name: str) -> bool:
+    """Tell whether a `SummaryWriter` of torch's in this process has made an event file."""
+    # The name has the id of the process. So has that of TensorFlow's, which ends with ".v2".
+    return f".{os.getpid()}." in name and not name.endswith((SUFFIX, ".v2"))
 
 
 def events_for(writer: object, records: Iterable[bytes]) -> "list[Event]":

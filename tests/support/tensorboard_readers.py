@@ -32,6 +32,7 @@ def in_default_server(folder):
             f"--logdir={folder}",
             f"--port-file={port_file}",
             *("--host=127.0.0.1", "--port=0", "--reload=once", "--verbose"),
+            "--samples-per-plugin=scalars=1000000",
         ]
         with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL) as server:
             try:

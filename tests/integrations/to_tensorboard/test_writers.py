@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -97,14 +98,18 @@ def test_a_writer_that_fails_costs_one_warning_and_no_point(warned):
 
 
 @pytest.mark.parametrize("hostname", ["0host", "zhost"])
-@pytest.mark.parametrize("how", ["the same writer", "a new writer", "a new writer for a moment"])
+@pytest.mark.parametrize("is_replaced", [False, True], ids=["reopened", "replaced"])
+@pytest.mark.parametrize("is_brief", [False, True], ids=["all epoch", "for a moment"])
 def test_a_writer_that_is_closed_each_epoch_gets_all_points_to_a_live_reader(
-    how, hostname, monkeypatch, warned
+    is_brief, is_replaced, hostname, monkeypatch, warned
 ):
     def write(span):
         sink.write([lrlog.Point(step, "learning_rate", rate(step), 1.0, None) for step in span])
         sink.write_held(False)
 
+    # Other tests may have left a writer open.
+    earlier_threads, all_threads = set(threading.enumerate()), threading.enumerate
+    monkeypatch.setattr(threading, "enumerate", lambda: set(all_threads()) - earlier_threads)
     monkeypatch.setattr("socket.gethostname", lambda: hostname)
     reporters = [SummaryWriter("tb")]
     (sink,) = lrlog.TensorBoardSink.active(trainer := TrainerRuns(reporters))
@@ -112,10 +117,10 @@ def test_a_writer_that_is_closed_each_epoch_gets_all_points_to_a_live_reader(
     sink.begin_run(Run(trainer=trainer))
     live = EventAccumulator("tb", size_guidance={"tensors": 0})
     for epoch in range(4):
-        if epoch and how != "the same writer":
+        if epoch and is_replaced:
             reporters[:] = [SummaryWriter(str(Path("tb").absolute()))]
         reporters[0].add_scalar("loss", 2, epoch)
-        if "moment" in how:
+        if is_brief:
             reporters[0].close()
         write(range(10 * epoch, 10 * epoch + 7))
         reporters[0].close()
