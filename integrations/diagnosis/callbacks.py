@@ -13,7 +13,9 @@ def stops_early(callbacks: Sequence[object]) -> bool:
     return any("EarlyStop" in cls.__name__ for cls in classes)
 
 
-def evidence_in_keras(callbacks: Sequence[Any]) -> Evidence:
+def evidence_in_keras(
+    callbacks: Sequence[Any], rate: float | None = None, is_fresh: bool = False
+) -> Evidence:
     """Return what the callbacks of a Keras fit show."""
     evidence = Evidence(may_stop_early=stops_early(callbacks))
     for callback in callbacks:

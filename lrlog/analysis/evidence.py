@@ -27,6 +27,7 @@ class Evidence:
         resumed_at: The trainer's step, where the scheduler began anew from 0.
         bent: The checkpoint's rate, and another that the scheduler has for the same step.
         replaced: What did so, the setting, the value that was asked for, and the one in use.
+        not_checked: Why lrlog could not look ahead, as a clause that can follow "because".
     """
 
     scheduler: str | None = None
@@ -46,6 +47,7 @@ class Evidence:
     resumed_at: int | None = None
     bent: tuple[float, float] | None = None
     replaced: tuple[str, str, Any, Any] | None = None
+    not_checked: str | None = None
 
     @property
     def end(self) -> int | None:
