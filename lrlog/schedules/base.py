@@ -139,9 +139,6 @@ class Schedule(ABC):
         """Yield the schedule's lengths, and the schedules that lie directly within it."""
         return iter(())
 
-    def _open_lengths(self) -> list[str]:
-        return open_lengths(self)
-
 
 @dataclass(frozen=True)
 class Shape(Schedule):

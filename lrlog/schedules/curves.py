@@ -8,7 +8,6 @@ from typing import Any
 
 from lrlog.common.arguments import FieldError, is_number, positive, whole
 from lrlog.schedules.base import ENDLESS_SPAN, Schedule, Shape, configuration_of, unresolved_error
-from lrlog.schedules.base import is_pure as is_pure
 from lrlog.schedules.lengths import REST, Length
 from lrlog.schedules.ops import Numbers, Ops, constant, line, prepare
 
