@@ -46,6 +46,11 @@ def plot(
         from matplotlib import pyplot
     from lrlog.charts import picture
 
+    if _is_list_of_paths(source):
+        raise TypeError(
+            "lrlog.plot reads a list as the points of one run, but this list holds paths. "
+            "Pass each run as an argument of its own, as in lrlog.plot(*paths)."
+        )
     if steps_per_epoch is not None:
         steps_per_epoch = positive("steps_per_epoch", steps_per_epoch)
     options = PlotOptions(
@@ -63,3 +68,9 @@ def plot(
     if out is not None:
         picture.save(ax.figure.figure, out)  # The figure of a subfigure is the whole picture.
     return ax
+
+
+def _is_list_of_paths(source: object) -> bool:
+    if not isinstance(source, list | tuple):
+        return False
+    return any(isinstance(item, str | os.PathLike) for item in source)

@@ -129,8 +129,12 @@ def from_config(config: Mapping[str, Any]) -> Schedule:
     Without a type, the Trainer's keys give its default, "linear". Other keys give an error.
     """
     config = _with_type_key(config)
+    if not config.get(TYPE_KEY) and has_trainer_keys(config):
+        config[TYPE_KEY] = "linear"
     if not config.get(TYPE_KEY):
-        config[TYPE_KEY] = "linear" if has_trainer_keys(config) else ""
+        raise ValueError(
+            f"The configuration names no type of schedule. Set {TYPE_KEY} to one such as 'cosine'."
+        )
     return curves.as_schedule(create_lr_scheduler(**config))
 
 

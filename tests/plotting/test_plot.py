@@ -87,3 +87,8 @@ def test_a_mistake_names_its_cause_and_leaves_no_figure(options, error, message)
     with pytest.raises(error, match=message):
         lrlog.plot(file("run.csv", "step,learning_rate\n0,0\n1,0\n"), **options)
     assert pyplot.get_fignums() == []
+
+
+def test_a_list_of_paths_is_not_taken_for_points():
+    with pytest.raises(TypeError, match=r"lrlog\.plot\(\*paths\)"):
+        lrlog.plot([journal("run", halving)])

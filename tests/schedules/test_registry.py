@@ -104,3 +104,9 @@ def test_a_users_class_is_registered_bare_or_by_name(monkeypatch):
     assert create(["warmup_linear", "harmonic"], warmup_steps=4)(5) == 0.5
     with pytest.raises(ValueError, match="'cosine' is taken"):
         lrlog.register_lr_scheduler(Harmonic, name="cosine")
+
+
+@pytest.mark.parametrize("empty", [None, ""])
+def test_a_type_left_empty_is_named_where_a_schedule_is_needed(empty):
+    with pytest.raises(ValueError, match="names no type of schedule"):
+        lrlog.Recorder(schedule={"lr_scheduler_type": empty, "lr": 0.1})
