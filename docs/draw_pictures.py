@@ -28,11 +28,11 @@ SHAPES = [
     s.Triangular(0.01, 20, 0.1),
     s.Sawtooth(0.1, 25, 0.01),
     s.CosineRestarts(0.1, 15, cycle_mult=2, peak_mult=0.8),
+    s.CosineCycles(0.1, 90, cycles=3),
     s.OneCycle(0.1, 100),
     s.WarmupStableDecay(0.1, 100, 10, 30),
     s.PolynomialDecayWithWarmup(4096, 4, 100),
     s.Chain([s.LinearWarmup(0.1, 10), s.Cosine(0.1, 60)], [30]),
-    s.Chain([0.02, s.Linear(0.1, 50)], [40]),
 ]
 STEPS_SHOWN = 101
 
