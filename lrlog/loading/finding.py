@@ -3,10 +3,8 @@
 import atexit
 import contextlib
 import functools
-import importlib
 import itertools
 import os
-import pkgutil
 import shutil
 import sys
 import tempfile
@@ -18,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from lrlog import readers
 from lrlog.analysis.runs import RunLog
 from lrlog.analysis.settings import Settings
 from lrlog.common.credentials import redact
@@ -27,7 +24,8 @@ from lrlog.common.paths import local_path
 from lrlog.common.tags import SHARED_PREFIX
 from lrlog.points import Point
 from lrlog.readers.base import Progress, Readable, Search, Tags
-from lrlog.readers.log_file import PIPED, LogFile, head_of
+from lrlog.readers.forms import FORMS, form_of
+from lrlog.readers.log_file import PIPED
 from lrlog.readers.text_file import MAX_FILE_BYTES
 from lrlog.sinks import trackers
 from lrlog.sinks.base import Refused
@@ -87,21 +85,6 @@ def find_one(
     return first
 
 
-@functools.cache
-def _forms() -> list[type[LogFile]]:
-    for module in pkgutil.iter_modules(readers.__path__):
-        importlib.import_module(f"{readers.__name__}.{module.name}")
-    classes = [LogFile]
-    for cls in classes:
-        classes += [it for it in cls.__subclasses__() if it.__module__.startswith(readers.__name__)]
-    return sorted(classes, key=lambda cls: cls.order)
-
-
-def form_of(file: Path) -> type[LogFile] | None:
-    head = head_of(file)
-    return next((form for form in _forms() if form.is_form_of(head)), None)
-
-
 def _logs_in(folder: Path) -> list[Sequence[Readable]]:
     """For each form of file, its runs."""
     files = defaultdict(list)
@@ -109,7 +92,7 @@ def _logs_in(folder: Path) -> list[Sequence[Readable]]:
         with contextlib.suppress(OSError):
             if file.is_file() and (form := form_of(file)):
                 files[form].append(file)
-    return [form.runs_among(files[form]) for form in _forms()]
+    return [form.runs_among(files[form]) for form in FORMS]
 
 
 def _runs_at(source: Any) -> list[Sequence[Readable]]:

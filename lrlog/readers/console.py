@@ -1,66 +1,202 @@
-"""What a training script printed: lines in which a number follows its name."""
+"""Reads what a training script printed: lines in which a number follows its name."""
 
+import functools
 import re
 from collections.abc import Iterator
 
-from lrlog.common.tags import names_a_rate
-from lrlog.readers.names import STEPS, is_place, role_of
-from lrlog.readers.rows import NumberedRow
+from lrlog.common.tags import has_rate_word, names_a_rate
+from lrlog.readers.names import (
+    ABOVE_SUFFIX,
+    BELOW_SUFFIX,
+    PROGRESS_BAR,
+    TOTAL_SUFFIX,
+    counter_named,
+)
+from lrlog.readers.rows import Row, Wording
 from lrlog.readers.text_file import TextFile
 
+# Every repetition is bounded, so that the time for a line grows no faster than its length.
 _NAMED_NUMBER = re.compile(
     r"""
-    (?<![\w/.-]) (?P<name> (?:(?:learning|global)\ )? [a-z_][\w/.-]{0,80} )
-    (?:\(\w+\))? ['"]? (?: \s{0,40}[:=] | \ to\b | (?=[\s\[]) ) [\s'"\[]{0,40}
-    (?:tensor\(|np\.float\d+\()?
-    (?P<number> [1-9]\d{0,2}(?:,\d{3})+ | nan
-              | -? (?:\d{1,30}(?:\.\d{0,30})? | \.\d{1,30}) (?:e[-+]?\d{1,3})? )
-    (?!\w|\.\d)
-    # as in 10/500
-    (?: \s{0,9}/\s{0,20} (?P<length>\d[\d,]{0,20}\d|\d) )?
-    # as in [3][150/640]
+    (?<![\w/.-])
+    (?P<name>
+        (?:lr|learning\ rate) \ [a-z]{1,20} (?=\ ?[:=])  # As in "lr backbone: 1e-5"
+      | (?:(?:learning|global)\ )? [a-z_][\w/.-]{0,80}
+    )
+    # What may stand between the name and the number, as in Iter(train) [10 or 'lr': (0.1,)
+    (?:\(\w{1,20}\))? ['"]? (?: \s{0,40}[:=](?:\ ?\()? | \ to\b | (?=[\s\[]) ) [\s'"\[]{0,40}
+    (?:tensor\(|np\.float\d{1,3}\()?
+    (?P<number>
+        \d{1,3}(?:,\d{3}){1,9} | nan | inf
+      | -? (?:\d{1,30}(?:\.\d{0,30}|,\d{1,30})? | \.\d{1,30}) (?:e[-+]?\d{1,3})?
+    )
+    (?![\w%]|\.\d)
+    # A total, as in 10/500
+    (?: \s{0,9}(?:/|of\ )\s{0,20} (?P<total>\d[\d,]{0,20}\d|\d) )?
+    # A batch within an epoch, as in [3][150/640]
     (?: \]?\s{0,9}\[\s{0,9} (?P<batch>\d{1,12}) \s{0,9}/\s{0,9} (?P<batches>\d{1,12}) )?
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_PROGRESS_BAR = re.compile(r"\| (\d{1,12})/(\d{1,12}) \[")  # tqdm's
-_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]")
-_CONFIGURATION = re.compile(r"(?i)(num_|max_|n_)?(train_)?epochs|seed|warmup_(steps|iters|epochs)")
+# tqdm's bar, as in "Steps:  10%|##   | 6/60 [00:01<00:09, 5.9it/s, lr=1e-4]"
+_PROGRESS_BAR = re.compile(
+    r"""
+    (?P<drawing> %\| [^|]{0,500} \| ) \s{0,9} (?P<count>\d{1,12}) / (?P<total>\d{1,12})
+    # The times and the postfix, in which lists may have brackets too
+    \ \[ [^][]{0,2000} (?: \[ [^][]{0,200} \] [^][]{0,2000} ){0,20} \]?
+    """,
+    re.VERBOSE,
+)
+_TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]")
+_DIGITS = re.compile(r"[0-9][0-9.]*")
+
+# Letters that follow a digit are a unit and not a word, as in 5ms/step and 9.1it/s.
+_WORD = re.compile(r"(?<![\w/])[^\W\d][\w/-]*")
+# These change with the clock, and not with what the line reports.
+_CALENDAR_WORD = re.compile(
+    r"Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|AM|PM|days?"
+)
+
+_MAX_ROWS_WAITING = 1000  # This bounds the memory for a log without counters.
+_CHARACTERS_WITHOUT_NUL = 200  # Binary formats have a zero byte this early.
 
 
 class ConsoleText(TextFile):
-    order = 4
+    """Any text. It is the last form that is tried."""
 
     @classmethod
     def is_form_of(cls, head: str) -> bool:
-        """Any text. A crash may have left a stretch of zero bytes in it."""
-        return "\0" not in head[:200]
+        """Accept all but binary files. A crash may leave zero bytes further on in a text."""
+        return "\0" not in head[:_CHARACTERS_WITHOUT_NUL]
 
-    def rows(self) -> Iterator[NumberedRow]:
-        place: dict[str, str] = {}  # the latest; Keras prints the epoch on a line of its own
-        alone: list[NumberedRow] | None = []  # rates on lines of their own, unless there are others
+    def rows(self) -> Iterator[Row]:
+        """Yield each line that has a named number, with the counters of the lines around it.
+
+        Scripts often print the epoch or the step on another line than the rate. So every line
+        inherits the last epoch that was printed. A line without any counter inherits the nearest
+        counters above it and those below it, and `axis` decides which of the two belong to it.
+        """
+        counters_above: dict[str, str] = {}
+        epoch_above: dict[str, str] = {}
+        waiting: list[Row] = []  # The rows since the last line that had a counter.
         for number, line in enumerate(self.lines(), 1):
-            row = _named_numbers(_COLOUR.sub("", line))
-            if any(map(_CONFIGURATION.fullmatch, row)):
+            text, cells = _split_off_progress_bar(_undecorated(line))
+            cells |= _named_numbers(text)
+            if not cells:
                 continue
-            place = (own := {name: it for name, it in row.items() if is_place(name)}) or place
-            if own or any("loss" in name.lower() for name in row):
-                alone = None if alone is None or any(map(names_a_rate, row)) else alone
-                yield number, place | row
-            elif row and place and alone is not None and all(map(names_a_rate, row)):
-                alone.append((number, place | row))
-        yield from alone if alone and len(alone) > 1 else ()
+
+            counter_names, epoch_names = _counter_names(tuple(cells))
+            if epoch_names:
+                epoch_above = _as_inherited(cells, epoch_names, ABOVE_SUFFIX)
+            else:
+                cells |= epoch_above
+            row = Row(number, cells, _wording(_DIGITS.sub("0", text)))
+            if counter_names:
+                for earlier_row in waiting:
+                    earlier_row.cells |= _as_inherited(cells, counter_names, BELOW_SUFFIX)
+                counters_above = _as_inherited(cells, counter_names, ABOVE_SUFFIX)
+            else:
+                cells |= counters_above
+
+            waiting.append(row)
+            if counter_names or len(waiting) >= _MAX_ROWS_WAITING:
+                yield from waiting
+                waiting.clear()
+        yield from waiting
 
 
-def _named_numbers(line: str) -> dict[str, str]:
-    row: dict[str, str] = {}
-    for name, number, length, batch, batches in _NAMED_NUMBER.findall(line):
+def _undecorated(line: str) -> str:
+    """Remove colours, and the frame around a name and its value, as in "| lr | 0.1 |"."""
+    if "\x1b" in line:
+        line = _TERMINAL_CODE.sub("", line)
+    if line.startswith("|") and line.count("|") == 3:
+        _, name, value, _ = line.split("|")
+        return f"{name.strip()}: {value.strip()}"
+    return line
+
+
+def _split_off_progress_bar(text: str) -> tuple[str, dict[str, str]]:
+    """Return the text to read, and the count and the total of its progress bar, if it has one."""
+    bars = list(_PROGRESS_BAR.finditer(text)) if "%|" in text else []
+    if not bars:
+        return text, {}
+    bar = bars[-1]
+    after_bar = text[bar.end() :]
+    if has_rate_word(after_bar):
+        # The script printed behind a bar that was drawn some updates ago.
+        return after_bar, {}
+    before_bar = text[: bar.start()].rstrip("0123456789")
+    last_word = before_bar.rstrip().rpartition(" ")[2]
+    title = last_word.removesuffix(":").removesuffix("s")  # "Epochs: 10%|" counts epochs.
+    name = title if counter_named(title) else PROGRESS_BAR
+    without_drawing = f"{before_bar}|{text[bar.end('drawing') :]}"
+    return without_drawing, {name: bar["count"], name + TOTAL_SUFFIX: bar["total"]}
+
+
+def _named_numbers(text: str) -> dict[str, str]:
+    """Return the numbers of a line by their names, with the totals that counters state."""
+    cells: dict[str, str] = {}
+    occurrences: dict[str, int] = {}
+    for name, number, total, batch, batches in _NAMED_NUMBER.findall(text):
+        if batch and not counter_named(name):  # As in "Train: [3][150/640]".
+            name = "epoch"
+        if name in cells:
+            if names_a_rate(name):  # As in "G lr 1e-4, D lr 4e-4".
+                occurrences[name] = occurrences.get(name, 1) + 1
+                cells[f"{name}/{occurrences[name]}"] = number
+            continue
+        cells[name] = number
+        if total and counter_named(name):
+            cells[name + TOTAL_SUFFIX] = total
         if batch:
-            row |= {"epoch": number, "batch": batch, "max_steps": batches}
-        elif name not in row:
-            row[name] = number
-            if length and role_of(name) in STEPS:
-                row["max_steps"] = length
-    if (bar := _PROGRESS_BAR.search(line)) and "epoch':" not in line:  # the Trainer's bar lags
-        return {"batch": bar[1], "max_steps": bar[2]} | row
-    return row
+            cells["batch"] = batch
+            cells["batch" + TOTAL_SUFFIX] = batches
+    return cells
+
+
+@functools.lru_cache(maxsize=1024)
+def _counter_names(names: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """Return the names of a line's counters and their totals, and then those about the epoch."""
+    counter_names = []
+    epoch_names = []
+    for name in names:
+        if counter := counter_named(name.removesuffix(TOTAL_SUFFIX)):
+            counter_names.append(name)
+            if counter.unit == "epoch":
+                epoch_names.append(name)
+    return counter_names, epoch_names
+
+
+def _as_inherited(cells: dict[str, str], names: list[str], suffix: str) -> dict[str, str]:
+    return {_inherited_name(name, suffix): cells[name] for name in names}
+
+
+@functools.lru_cache(maxsize=1024)
+def _inherited_name(name: str, suffix: str) -> str:
+    """Return the name of a counter, or of its total, in the lines that inherit it."""
+    if name.endswith(TOTAL_SUFFIX):
+        return name.removesuffix(TOTAL_SUFFIX) + suffix + TOTAL_SUFFIX
+    return name + suffix
+
+
+@functools.lru_cache(maxsize=1024)
+def _wording(text: str) -> Wording:
+    """Return the wording of a line in which every number was replaced by 0.
+
+    That replacement makes most lines of a log equal, so that few of them get past the cache.
+    """
+    fields = set()
+    between_fields = []
+    is_before_rate = True
+    end = 0
+    for match in _NAMED_NUMBER.finditer(text):
+        fields.add(match["name"])
+        if is_before_rate:
+            between_fields.append(text[end : match.start()])
+            is_before_rate = not names_a_rate(match["name"])
+        end = match.end()
+    return Wording(_words(text), frozenset(fields), lead=_words(" ".join(between_fields)))
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(word for word in _WORD.findall(text) if not _CALENDAR_WORD.fullmatch(word))

@@ -1,7 +1,8 @@
-"""lrlog's journal: a JSON Lines file with one point a line. docs/trackers.md has the format."""
+"""Reads lrlog's journal, a JSON Lines file with one point a line. See docs/trackers.md."""
 
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
@@ -18,10 +19,14 @@ from lrlog.readers.log_file import LogFile, head_of, open_text
 
 MAX_LINE_BYTES = 1 << 20
 
+_CHUNK_CHARACTERS = MAX_LINE_BYTES // 2  # Some thousand lines, which are decoded in one call.
 _LINE_START = '{"step":'
+_LINES_SAMPLED = 10  # These many lines after a damaged first line show whether it is a journal.
 
 
 class Line(msgspec.Struct, gc=False):
+    """A line of the journal: the fields of a `Point`, and on some lines settings or a plan."""
+
     step: Annotated[int, msgspec.Meta(gt=-(2**63), le=2**63 - 1)]
     tag: str
     value: float | Literal["Infinity", "-Infinity"] | None
@@ -35,72 +40,88 @@ _decode_lines = msgspec.json.Decoder(Line).decode_lines
 
 
 class JournalFile(LogFile):
-    """A damaged line costs that line only."""
-
-    order = 0
+    """A journal. A damaged line costs that line only, even if it is the first."""
 
     @classmethod
     def is_form_of(cls, head: str) -> bool:
-        first, ending, _ = head.lstrip().partition("\n")
-        is_torn = may_begin_a_line(first) and not (ending or first.endswith("}"))
-        return is_torn or bool(parse(first))
+        """Recognise a journal by its first line or, if that is damaged, by the next lines."""
+        first, *following = head.lstrip().split("\n", _LINES_SAMPLED + 1)
+        if parse(first):
+            return True
+        if not following:
+            return _is_unfinished_line(first)
+        sample = [text for text in following[:_LINES_SAMPLED] if text.strip()]
+        intact = sum(map(_has_every_field, sample))
+        return intact > 0 and intact >= len(sample) / 2
 
     @classmethod
     def at(cls, address: str) -> list["JournalFile"]:
-        """In a folder, those among the `.jsonl` files."""
-        if (path := local_path(address)) is None:
+        """Return the journal at `address`, or the journals among a folder's `.jsonl` files."""
+        path = local_path(address)
+        if path is None:
             return []
         files = sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]
         return [cls(file) for file in files if file.is_file() and cls.is_form_of(head_of(file))]
 
     def read_run(self, tags: Tags, with_plan: bool = False, progress: Progress = iter) -> RunLog:
-        special: list[Line] = []
+        """Read the points, the settings and the plan in a single pass over the file."""
+        lines_with_extras: list[Line] = []
 
-        def wanted(lines: list[Line]) -> list[tuple[Any, ...]]:
-            special.extend([line for line in lines if line.settings or line.plan])
-            own = lines if tags is None else [line for line in lines if line.tag in tags]
-            return list(map(msgspec.structs.astuple, own))
+        def wanted_points(lines: list[Line]) -> list[tuple[Any, ...]]:
+            lines_with_extras.extend([line for line in lines if line.settings or line.plan])
+            if tags is not None:
+                lines = [line for line in lines if line.tag in tags]
+            return list(map(msgspec.structs.astuple, lines))
 
-        written = gather(map(wanted, progress(self._chunks())))
-        settings = list(map(Settings.from_dict, _settings(special)))
-        return RunLog.of(written, settings, gather(batches(_plan(special))))
+        written = gather(map(wanted_points, progress(self._chunks())))
+        settings = [Settings.from_dict(stored) for stored in _settings_in(lines_with_extras)]
+        plan = gather(batches(_plan_in(lines_with_extras)))
+        return RunLog.of(written, settings, plan)
 
     def read(self, tags: Tags = None) -> Iterator[Point]:
-        for it in (line for lines in self._chunks() for line in lines):
-            if tags is None or it.tag in tags:
-                value = math.nan if it.value is None else float(it.value)
-                yield Point(it.step, it.tag, value, it.wall_time, it.epoch)
+        """Yield the point of each intact line."""
+        for lines in self._chunks():
+            for line in lines:
+                if tags is None or line.tag in tags:
+                    value = math.nan if line.value is None else float(line.value)
+                    yield Point(line.step, line.tag, value, line.wall_time, line.epoch)
 
     def read_settings(self) -> Iterator[StoredSettings]:
-        return _settings(self._lines_with('"settings"'))
+        """Yield the settings, which share a line with a point."""
+        return _settings_in(self._lines_containing('"settings"'))
 
     def read_plan(self) -> Iterator[Point]:
-        return _plan(self._lines_with('"plan"'))
+        """Yield the planned points, which share a line with a point of their series."""
+        return _plan_in(self._lines_containing('"plan"'))
 
-    def _lines_with(self, field: str) -> Iterator[Line]:
+    def _lines_containing(self, field: str) -> Iterator[Line]:
         with open_text(self.path) as file:
-            lines = iter(lambda: file.readline(MAX_LINE_BYTES), "")
-            yield from filter(None, (parse(line) for line in lines if field in line))
+            while text := file.readline(MAX_LINE_BYTES):
+                line = parse(text) if field in text else None
+                if line:
+                    yield line
 
     def _chunks(self) -> Iterator[list[Line]]:
+        """Yield the intact lines in chunks, and then warn of the damaged ones."""
         damaged: list[int] = []
-        first = 1
+        first_number = 1
         with open_text(self.path) as file:
-            while text := file.read(MAX_LINE_BYTES // 2) + file.readline(MAX_LINE_BYTES):
+            while chunk := file.read(_CHUNK_CHARACTERS) + file.readline(MAX_LINE_BYTES):
                 try:
-                    yield _decode_lines(text)
+                    lines = _decode_lines(chunk)
                 except (ValueError, msgspec.DecodeError, RecursionError):
-                    lines = {
-                        n: parse(it) for n, it in enumerate(text.split("\n"), first) if it.strip()
-                    }
-                    damaged += [number for number, line in lines.items() if line is None]
-                    yield list(filter(None, lines.values()))
-                first += text.count("\n")
+                    lines, damaged_in_chunk = _parse_each_line(chunk, first_number)
+                    damaged += damaged_in_chunk
+                yield lines
+                first_number += chunk.count("\n")
         self._warn_of_damage(damaged)
 
 
 def parse(text: str) -> Line | None:
-    """More leniently: pandas may have saved a count as 3.0."""
+    """Parse one line, or return None if it is damaged.
+
+    This is more lenient than the decoder of chunks, because pandas may save a step as 3.0.
+    """
     try:
         return msgspec.convert(json.loads(text), Line, strict=False)
     except (ValueError, msgspec.ValidationError, RecursionError):
@@ -108,16 +129,46 @@ def parse(text: str) -> Line | None:
 
 
 def may_begin_a_line(text: str) -> bool:
+    """Return whether `text` could be what a killed run left of a journal's line."""
     return _LINE_START.startswith(text[: len(_LINE_START)])
 
 
-def _settings(lines: Iterable[Line]) -> Iterator[StoredSettings]:
-    for own in (line.settings for line in lines if isinstance(line.settings, dict)):
-        yield {key: value if key == "tag" else numeric(value) for key, value in own.items()}
+def _is_unfinished_line(text: str) -> bool:
+    """Return whether `text` is a part of a journal's line, and not of another tool's JSON."""
+    expected = _LINE_START + '0,"tag":'
+    with_step_0 = re.sub(r"-?\d+", "0", text, count=1)
+    return expected.startswith(with_step_0[: len(expected)]) and not text.endswith("}")
 
 
-def _plan(lines: Iterable[Line]) -> Iterator[Point]:
-    plans = (line for line in lines if isinstance(line.plan, list))
-    return (
-        Point(step, it.tag, value, it.wall_time, None) for it in plans for step, value in it.plan
-    )
+def _has_every_field(text: str) -> bool:
+    """Return whether `text` is a line as lrlog writes it.
+
+    Another tool's line may well have a step, a tag and a value, but not the other fields too.
+    """
+    return parse(text) is not None and all(f'"{field}"' in text for field in Point._fields)
+
+
+def _parse_each_line(chunk: str, first_number: int) -> tuple[list[Line], list[int]]:
+    """Return the intact lines of a chunk, and the numbers of its damaged lines."""
+    intact = []
+    damaged = []
+    for number, text in enumerate(chunk.split("\n"), first_number):
+        if line := parse(text):
+            intact.append(line)
+        elif text.strip():
+            damaged.append(number)
+    return intact, damaged
+
+
+def _settings_in(lines: Iterable[Line]) -> Iterator[StoredSettings]:
+    for line in lines:
+        if isinstance(line.settings, dict):
+            stored = line.settings.items()
+            yield {key: value if key == "tag" else numeric(value) for key, value in stored}
+
+
+def _plan_in(lines: Iterable[Line]) -> Iterator[Point]:
+    for line in lines:
+        if isinstance(line.plan, list):
+            for step, value in line.plan:
+                yield Point(step, line.tag, value, line.wall_time, None)

@@ -1,52 +1,64 @@
-"""What all log files share: they are text, and their first lines show their form."""
+"""What all log files share: they are text, and their beginning shows their form."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, ClassVar
+from typing import IO
 
 from lrlog.common.messages import log
 from lrlog.readers.base import Readable
 
-PIPED = "standard input"  # the name of the file that holds it
-_HEAD = 200_000  # characters that show a file's form
+PIPED = "standard input"  # The name of the temporary file that holds what came through a pipe.
+
+_HEAD_CHARACTERS = 200_000  # Enough to get past the settings that a training script prints first.
 
 
 class LogFile(Readable):
-    """A form of file. Any subclass in a module of this package is a reader of `lrlog.read`."""
-
-    order: ClassVar[int] = 9  # of the forms that a file or a folder has, the lowest is read
+    """A log in one file. Each subclass is a form of file, and is listed in `forms.FORMS`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
     @classmethod
     def is_form_of(cls, head: str) -> bool:
+        """Return whether a file that begins with the text `head` has this form."""
         return False
 
     @classmethod
     def runs_among(cls, files: Sequence[Path]) -> Sequence["LogFile"]:
-        """Of the files of this form in a folder, those that are runs."""
-        return list(map(cls, files))
+        """Return the runs among the files of this form that a folder holds."""
+        return [cls(file) for file in files]
 
     def run_address(self) -> str:
+        """Return the file's path."""
         return str(self.path)
 
-    def _warn_of_damage(self, lines: Sequence[int]) -> None:
-        if lines:
-            message = "%s: skipped %d damaged line(s), first line %d"
-            log.warning(message, LogFile.__repr__(self), len(lines), lines[0])
+    def _warn_of_damage(self, line_numbers: Sequence[int]) -> None:
+        if line_numbers:
+            # A JournalSink is a LogFile too, and its repr is not the file's name.
+            log.warning(
+                "%s has %d damaged line(s), which were skipped. The first is line %d.",
+                LogFile.__repr__(self),
+                len(line_numbers),
+                line_numbers[0],
+            )
 
     def __repr__(self) -> str:
         return PIPED if self.path.name == PIPED else str(self.path)
 
 
 def open_text(path: Path) -> IO[str]:
-    """A byte that is not UTF-8 is no part of a number, so it may be replaced."""
+    """Open a file of UTF-8 or UTF-16 text.
+
+    A byte that is invalid cannot be part of a number, so it is replaced and raises no error.
+    """
     with path.open("rb") as file:
-        return path.open(encoding=json.detect_encoding(file.read(4)), errors="replace")
+        # Zero bytes at the start are left by a crash, and say nothing about the encoding.
+        first_bytes = file.read(4).lstrip(b"\0")
+    return path.open(encoding=json.detect_encoding(first_bytes), errors="replace")
 
 
 def head_of(path: Path) -> str:
+    """Return the beginning of a file, from which its form is recognised."""
     with open_text(path) as file:
-        return file.read(_HEAD)
+        return file.read(_HEAD_CHARACTERS)

@@ -1,35 +1,94 @@
-"""What other tools call the step, the epoch and the run's length."""
+"""What other tools call the step, the epoch, the run's length and the run itself.
 
+A name only makes a number a candidate. `axis` decides from the values which one is the step.
+"""
+
+import enum
 import functools
 import re
+from dataclasses import dataclass, replace
 
-EPOCH, LENGTH, MODE = "epoch", "length", "mode"
+# The console reader gives these names to numbers that have none in the text.
+PROGRESS_BAR = "(progress bar)"
+TOTAL_SUFFIX = " (total)"  # In "step 10/500", the 500 is named "step (total)".
+ABOVE_SUFFIX = " (above)"  # The counter was printed on an earlier line.
+BELOW_SUFFIX = " (below)"  # The counter was printed on a later line.
 
-# Where a row has several, the first is the axis. Each has its unit.
-STEPS = {
-    "(total_)?timesteps": "timestep",
-    "(global|current|optimizer)_(steps?|iter)|num_updates": "update",
-    "steps?": "update",
-    "iter(ation)?s?|itr|updates?": "update",
-    "_step": "update",
-    "batch(_idx)?": "update",
+
+@dataclass(frozen=True)
+class Counter:
+    """What a name suggests about a number that may count the progress of training.
+
+    Attributes:
+        unit: What it counts: "update", "timestep" or "epoch".
+        rank: Of several counters that advance, the one with the lowest rank is preferred.
+        is_vague: Whether the name often stands for something else, such as a size or a time.
+        is_inherited: Whether the number was printed on another line than the rate.
+    """
+
+    unit: str
+    rank: int
+    is_vague: bool = False
+    is_inherited: bool = False
+
+
+class Role(enum.Enum):
+    """What a field that is neither a rate nor a counter says about its row."""
+
+    LENGTH = enum.auto()  # The step at which the run, or the epoch, ends.
+    LABEL = enum.auto()  # Which of several runs or parameter groups the row belongs to.
+    MODE = enum.auto()  # What the program was doing, such as "train" or "val".
+
+
+_COUNTERS = {
+    r"(total_|num_)?timesteps": Counter("timestep", 0),
+    r"(global|current|optimizer|optim|opt|train)_?(steps?|iter)|num_updates": Counter("update", 1),
+    r"step": Counter("update", 2),
+    r"iter(ation)?|itr|update": Counter("update", 3),
+    r"steps|iters|iterations|updates": Counter("update", 4),
+    r"s|it": Counter("update", 5, is_vague=True),
+    r"_step": Counter("update", 6, is_vague=True),
+    r"batch(_idx|_id)?": Counter("update", 7, is_vague=True),
+    r"\(progress_bar\)": Counter("update", 8, is_vague=True),
+    r"epoch": Counter("epoch", 0),
+    r"ep|(cur|current)_epoch|epoch_(id|idx|num)": Counter("epoch", 1, is_vague=True),
 }
-_OTHERS = {
-    "epoch": EPOCH,
-    "(total|max)_(steps|iters?|iterations|updates)": LENGTH,
-    "mode|phase|split|stage": MODE,
+_ROLES = {
+    r"(total|max)_(steps|iters?|iterations|updates)|.*_\(total\)": Role.LENGTH,
+    r"(run|experiment|exp|trial|model)(_id|_name)?|fold|seed|(param_)?group|optimizer": Role.LABEL,
+    r"mode|phase|split|stage|event": Role.MODE,
 }
-_PREFIX = re.compile(r"^(train|trainer|training|time)[/_.]")
+_SECTION = re.compile(r"^(train|trainer|training|time)[/_.]")
+_SETTING = re.compile(r"(?i)(\w*_)?(epochs|seed|workers|freq|interval)|warmup_\w*")
 
 
 @functools.lru_cache(maxsize=4096)
-def role_of(name: str) -> str | None:
-    """A key of `STEPS`, or `EPOCH`, `LENGTH` or `MODE`."""
-    plain = _PREFIX.sub("", re.sub(r"[ -]", "_", name.strip().lower()))
-    patterns = (it for it in (*STEPS, *_OTHERS) if re.fullmatch(it, plain))
-    return next((_OTHERS.get(it, it) for it in patterns), None)
+def counter_named(name: str) -> Counter | None:
+    """Return the counter that `name` stands for, or None if it is not a counter's name."""
+    printed_name = name.removesuffix(ABOVE_SUFFIX).removesuffix(BELOW_SUFFIX)
+    for pattern, counter in _COUNTERS.items():
+        if re.fullmatch(pattern, _plain(printed_name)):
+            return replace(counter, is_inherited=name != printed_name)
+    return None
 
 
-def is_place(name: str) -> bool:
-    """Whether it is a name of the step or the epoch."""
-    return role_of(name) in (*STEPS, EPOCH)
+@functools.lru_cache(maxsize=4096)
+def role_of(name: str) -> Role | None:
+    """Return the role that `name` stands for, or None if it has none."""
+    plain = _plain(name)
+    return next((role for pattern, role in _ROLES.items() if re.fullmatch(pattern, plain)), None)
+
+
+def is_made_up(name: str) -> bool:
+    """Return whether the console reader made `name` up, so that a user cannot know it."""
+    return name.endswith((PROGRESS_BAR, TOTAL_SUFFIX, ABOVE_SUFFIX, BELOW_SUFFIX))
+
+
+def names_a_setting(name: str) -> bool:
+    """Return whether `name` is typical of a line that prints the run's configuration."""
+    return bool(_SETTING.fullmatch(name))
+
+
+def _plain(name: str) -> str:
+    """Spell a name in one way, so that "Train/Global Step" becomes "global_step"."""
+    return _SECTION.sub("", re.sub(r"[ -]", "_", name.strip().lower()))

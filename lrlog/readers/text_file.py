@@ -1,57 +1,97 @@
-"""What the logs of other tools share: they are text, of a bounded size, that has rows."""
+"""What the logs of other tools share: they are text of a bounded size, which holds rows."""
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from lrlog.analysis.curves import batches
 from lrlog.analysis.runs import RunLog
 from lrlog.common.tags import has_rate_word
+from lrlog.readers.assembling import assemble
 from lrlog.readers.base import Progress, Search, Tags
+from lrlog.readers.columns import Columns
 from lrlog.readers.log_file import LogFile, head_of, open_text
-from lrlog.readers.rows import NumberedRow, Rows
+from lrlog.readers.rows import Row
 
 MAX_FILE_BYTES = 2_000_000_000
 MAX_LINE_CHARACTERS = 1_000_000
 
+_ROWS_PROBED = 2000  # A file in a folder has to show a rate this soon, to count as a run.
+
 
 class TextFile(LogFile):
-    """A subclass says which text is of its form, and gives the rows."""
+    """Another tool's log. A subclass recognises its form of text, and yields the rows."""
 
-    _cut_line = 0  # the last, if it has no newline
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._unfinished_line: int | None = None  # The last line's number, if it has no ending.
 
-    def rows(self) -> Iterator[NumberedRow]:
-        return iter(())
+    def rows(self) -> Iterator[Row]:
+        """Yield the rows, in the order of the file."""
+        raise NotImplementedError
 
     def read_run(self, tags: Tags, with_plan: bool = False, progress: Progress = iter) -> RunLog:
-        if tags is None:  # lrlog has written nothing here
+        """Read the series that are in `tags`. There are none that lrlog wrote, and no plan."""
+        if tags is None:
             return RunLog({})
-        rows = Rows(repr(self), itertools.chain.from_iterable(progress(batches(self.rows()))), tags)
-        return rows.run(may_be_cut=rows.last_line == self._cut_line)
+        rows = itertools.chain.from_iterable(progress(batches(self.rows())))
+        columns = Columns(repr(self), rows, functools.partial(_may_hold, tags))
+        run = assemble(columns, self._unfinished_line)
+
+        # A field that was read for the sake of the tag "lr/G" also gave "lr/D".
+        wanted_fields = {name for name in columns.rates if name in tags}
+        for tag in run.tags:
+            if wanted_fields.isdisjoint(_prefixes(tag)) and tag not in tags:
+                del run.curves[tag]
+        return run
 
     def lines(self) -> Iterator[str]:
+        """Yield the lines, each with its line ending, within the limits of size."""
         if self.path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"{self!r} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+            raise too_large(repr(self))
         with open_text(self.path) as file:
-            lines = iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), "")
-            for number, line in enumerate(lines, 1):
+            read_line = functools.partial(file.readline, MAX_LINE_CHARACTERS + 1)
+            for number, line in enumerate(iter(read_line, ""), 1):
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise ValueError(
                         f"{self!r}, line {number}: longer than the limit of "
-                        f"{MAX_LINE_CHARACTERS:,} characters"
+                        f"{MAX_LINE_CHARACTERS:,} characters. Shorten or delete that line."
                     )
                 if line[-1] != "\n":
-                    self._cut_line = number
+                    self._unfinished_line = number
                 yield line
 
     @classmethod
     def runs_among(cls, files: Sequence[Path]) -> Sequence[LogFile]:
-        """Those that soon show a rate."""
-        return [file for file in map(cls, files) if file._has_rate()]
+        """Return the files that show a rate near their beginning."""
+        return [log_file for log_file in map(cls, files) if log_file.shows_a_rate()]
 
-    def _has_rate(self) -> bool:
+    def shows_a_rate(self) -> bool:
+        """Return whether the first rows can be read, and have a rate."""
         with contextlib.suppress(ValueError, OSError):
             if has_rate_word(head_of(self.path)):
-                return bool(Rows("", itertools.islice(self.rows(), 2000), Search()).last_line)
+                first_rows = itertools.islice(self.rows(), _ROWS_PROBED)
+                return len(Columns(repr(self), first_rows, Search().__contains__)) > 0
         return False
+
+
+def too_large(source: str) -> ValueError:
+    """Return the error for a log that is past the limit of size."""
+    return ValueError(
+        f"{source} is larger than the limit of {MAX_FILE_BYTES:,} bytes. "
+        "Copy the lines that have the rate into a smaller file."
+    )
+
+
+def _may_hold(tags: Container[str], field: str) -> bool:
+    """Return whether a field is wanted, or may split into a series that is, as lr into lr/G."""
+    if field in tags:
+        return True
+    return isinstance(tags, Search) and any(tag.startswith(f"{field}/") for tag in tags.tags)
+
+
+def _prefixes(tag: str) -> Iterator[str]:
+    """Yield "a", "a/b" and "a/b/c" for the tag "a/b/c"."""
+    return itertools.accumulate(tag.split("/"), lambda prefix, part: f"{prefix}/{part}")

@@ -1,6 +1,8 @@
-"""The Hugging Face Trainer's state: JSON whose rows count from 1, in every checkpoint."""
+"""Reads `trainer_state.json`, which the Hugging Face Trainer saves in every checkpoint."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,51 +14,62 @@ from lrlog.analysis.runs import RunLog
 from lrlog.common.arguments import is_number
 from lrlog.common.messages import log
 from lrlog.readers.base import Progress, Tags
-from lrlog.readers.json_rows import JsonRows
-from lrlog.readers.rows import NumberedRow
+from lrlog.readers.json_rows import load_document
+from lrlog.readers.rows import Row
 from lrlog.readers.text_file import TextFile
 
+_CHECKPOINT_FOLDER = re.compile(r"checkpoint-(\d+)")
 
-class TrainerState(JsonRows):
-    order = 1
+
+class TrainerState(TextFile):
+    """The Trainer's state, whose `log_history` counts updates from 1."""
 
     @classmethod
     def is_form_of(cls, head: str) -> bool:
+        """Recognise the state by its key `log_history`."""
         return head.lstrip().startswith("{") and '"log_history"' in head.lower()
 
-    def rows(self) -> Iterator[NumberedRow]:
-        state = _in_lower_case(self.document())
-        if not isinstance(history := state.get("log_history"), list):
-            raise ValueError(f"{self!r}: log_history must be a list of rows")
-        for number, row in enumerate(map(_in_lower_case, history), 1):
-            if is_number(row.get("step")):
-                step = max(row["step"] - 1, 0)
-                yield number, row | {"step": step, "max_steps": state.get("max_steps")}
+    def rows(self) -> Iterator[Row]:
+        """Yield each entry of the history, with its step counted from 0."""
+        state = _with_plain_keys(load_document(self))
+        history = state.get("log_history")
+        if not isinstance(history, list):
+            raise ValueError(
+                f"{self!r} cannot be read, because log_history must be a list of rows."
+            )
+        for number, entry in enumerate(map(_with_plain_keys, history), 1):
+            if is_number(entry.get("step")):
+                step = max(entry["step"] - 1, 0)
+                yield Row(number, entry | {"step": step, "max_steps": state.get("max_steps")})
 
     def read_run(self, tags: Tags, with_plan: bool = False, progress: Progress = iter) -> RunLog:
+        """Read the history as exact values, because the Trainer does not round its rates."""
         run = super().read_run(tags, with_plan, progress)
         for tag, curve in run.curves.items():
             run.curves[tag] = replace(curve, rounding=np.zeros(len(curve), np.float32))
         if run.curves:
             log.warning(
-                "%r: row s is read as update s - 1. Older Trainers logged the next update's rate, "
-                "so their curve is early by one",
+                "In %r, step s is read as update s - 1. Older versions of the Trainer logged the "
+                "next update's rate, so their curve is early by one.",
                 self,
             )
         return run
 
     @classmethod
     def runs_among(cls, files: Sequence[Path]) -> list[TextFile]:
-        """Each checkpoint holds the whole history so far, so of one run's, the last is taken."""
-        runs: dict[Path, tuple[float, Path]] = {}
+        """Return the latest state of each run, which holds the history of all the earlier ones."""
+        states_by_run = defaultdict(list)
         for file in files:
-            numbered = re.fullmatch(r"checkpoint-(\d+)", file.parent.name)
-            run = file.parents[1] / file.name if numbered else file
-            found = float(numbered[1] if numbered else "inf"), file
-            runs[run] = max(found, runs.get(run, found))
-        return [cls(file) for _, (_, file) in sorted(runs.items())]
+            if checkpoint := _CHECKPOINT_FOLDER.fullmatch(file.parent.name):
+                states_by_run[file.parents[1] / file.name].append((float(checkpoint[1]), file))
+            else:  # The state beside the checkpoints is saved at the end of training.
+                states_by_run[file].append((math.inf, file))
+        latest_states = (max(states) for _, states in sorted(states_by_run.items()))
+        return [cls(file) for _, file in latest_states]
 
 
-def _in_lower_case(entries: object) -> dict[str, Any]:
-    items = entries.items() if isinstance(entries, dict) else ()
-    return {key.strip().lower(): value for key, value in items}
+def _with_plain_keys(value: object) -> dict[str, Any]:
+    """Return a JSON object with its keys in lower case, or an empty one for any other value."""
+    if not isinstance(value, dict):
+        return {}
+    return {key.strip().lower(): item for key, item in value.items()}

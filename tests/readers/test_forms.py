@@ -105,7 +105,7 @@ def test_steps_that_restart_in_each_epoch_make_one_axis_of_the_training_rows():
     ]
     assert pairs_in("\n".join(map(json.dumps, rows))) == [(50 * i, 0.1) for i in (1, 2, 3, 4)]
     only_val = [{"mode": "val", "epoch": epoch, "iter": 500, "lr": 0.7} for epoch in (1, 2)]
-    assert pairs_in("\n".join(map(json.dumps, only_val))) == [(500, 0.7), (1000, 0.7)]
+    assert pairs_in("\n".join(map(json.dumps, only_val))) == [(1, 0.7), (2, 0.7)]
     text = "Epoch [1][600/640] lr: 0.1\nEpoch [2][150/640] lr: 0.1\n"
     assert pairs_in(text) == [(600, 0.1), (790, 0.1)]
 

@@ -1,0 +1,276 @@
+"""Finds the rows of a log that make a curve together.
+
+The rows that have a rate are grouped by their wording. The largest group whose counters move is
+the main curve. Each other group is compared with it, and is a part of the same curve, a curve of
+its own, or a remark such as a banner, an evaluation or a closing summary.
+"""
+
+import enum
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lrlog.analysis.curves import Array
+from lrlog.readers.columns import Columns, Rates
+from lrlog.readers.names import counter_named, names_a_setting
+from lrlog.readers.rows import Wording
+
+_EVALUATION = re.compile(r"(?i)(val|valid|validat[a-z]+|test|testing|eval[a-z]*)(_.*)?")
+_SUMMARY = re.compile(r"(?i)(best|final|summary|config)(_.*)?")
+
+_MIN_SETTINGS_OF_DUMP = 3  # A line of progress may repeat the seed, or the number of epochs.
+
+# Two lines about the same update may round its rate differently, or be one update apart.
+_RATE_TOLERANCE = 0.05
+# Around a peak, a true value does not lie between its neighbours, so some may disagree.
+_MIN_AGREEING_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Group:
+    """The rows of one rate that have the same lead and the same counters.
+
+    Attributes:
+        rates: The rows and their values.
+        wording: The commonest wording among them.
+        counters_move: Whether any counter changes from row to row.
+    """
+
+    rates: Rates
+    wording: Wording
+    counters_move: bool
+
+    @property
+    def is_remark(self) -> bool:
+        """Whether its words say that it reports an evaluation or a summary."""
+        lead = self.wording.lead
+        return any(_EVALUATION.fullmatch(word) or _SUMMARY.fullmatch(word) for word in lead)
+
+    @property
+    def may_be_curve(self) -> bool:
+        """Whether it could be a curve if the log had nothing else."""
+        if not self.wording.is_console_text:
+            return True
+        # A script that was launched several times may have had another `steps` each time.
+        is_configuration = sum(map(names_a_setting, self.wording.fields)) >= _MIN_SETTINGS_OF_DUMP
+        return not is_configuration and (self.counters_move or self.reports_loss)
+
+    @property
+    def reports_loss(self) -> bool:
+        """Whether its lines show progress without a counter, by having a loss beside the rate."""
+        has_loss = any("loss" in name.lower() for name in self.wording.fields)
+        has_setting = any(map(names_a_setting, self.wording.fields))
+        is_summary = any(map(_SUMMARY.fullmatch, self.wording.words))
+        return len(self.rates) > 1 and has_loss and not (has_setting or is_summary)
+
+    def overlaps(self, other: "Group") -> bool:
+        """Return whether the rows of the two groups are mixed in the file."""
+        rows = self.rates.rows
+        other_rows = other.rates.rows
+        return bool(rows[0] < other_rows[-1] and other_rows[0] < rows[-1])
+
+
+class Relation(enum.Enum):
+    """What a group of rows is to the main curve."""
+
+    SAME_CURVE = enum.auto()
+    OTHER_CURVE = enum.auto()
+    REMARK = enum.auto()
+    UNCLEAR = enum.auto()  # It looks like a curve, but has no place on the main curve's axis.
+
+
+class Grouper:
+    """Splits the rates of one log by the labels and the wordings of their rows."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._counters = list(columns.counters.values())
+        self._wordings = list(columns.wordings)
+        self._wording_ids = np.asarray(columns.wording_ids)
+        self._labels = list(columns.labels)
+        self._label_ids = np.asarray(columns.label_ids)
+
+    def wording_of(self, row: int) -> Wording:
+        """Return the wording of a row."""
+        return self._wordings[int(self._wording_ids[row])]
+
+    def split_by_label(self, rates: Rates) -> dict[str, Rates]:
+        """Split rates by fields such as `run`, and name each part. A single part has no name."""
+        parts = rates.split_by(self._label_ids[rates.rows])
+        labelled = [label_id for label_id in parts if self._labels[label_id]]
+        if len(labelled) < 2:
+            return {"": rates}
+        if len(parts) == len(rates):
+            # With a new label on every row, the rows are the results of a sweep, unless a counter
+            # shows that they are the progress of one run.
+            rises = (np.diff(column.at(rates.rows)) > 0 for column in self._counters)
+            return {"": rates} if any(rising.all() for rising in rises) else {}
+
+        labels = [self._labels[label_id] for label_id in parts]
+        shared = set.intersection(*(set(self._labels[label_id]) for label_id in labelled))
+        names = [_label_name([pair for pair in label if pair not in shared]) for label in labels]
+        return dict(zip(_made_distinct(names), parts.values(), strict=True))
+
+    def groups(self, rates: Rates) -> list[Group]:
+        """Group rates by the lead and the counters of their rows."""
+        alike = defaultdict(list)
+        for wording_id, part in rates.split_by(self._wording_ids[rates.rows]).items():
+            wording = self._wordings[wording_id]
+            counters = frozenset(filter(counter_named, wording.fields))
+            alike[wording.lead, counters].append(self._group(part, wording))
+
+        groups = []
+        for variants in alike.values():
+            usual = max(variants, key=lambda group: (group.counters_move, len(group.rates)))
+            kept = [group.rates for group in variants if _is_variant(group, usual)]
+            if len(kept) > 1:
+                usual = self._group(Rates.merged(kept), usual.wording)
+            groups.append(usual)
+        return groups
+
+    def _group(self, rates: Rates, wording: Wording) -> Group:
+        counters_move = False
+        if len(rates) > 1:
+            counters_move = any(_changes(column.at(rates.rows)) for column in self._counters)
+        return Group(rates, wording, counters_move)
+
+
+def main_group(groups: Sequence[Group]) -> Group | None:
+    """Return the group that is the log's curve, or None if no group can be a curve."""
+    curves = [group for group in groups if group.may_be_curve]
+    if not curves:
+        return None
+    largest = max(curves, key=prominence)
+    if largest.is_remark:
+        # Some scripts print the rate only when they evaluate, so a remark may have to serve.
+        training = [group for group in curves if group.overlaps(largest) and not group.is_remark]
+        return max(training, key=prominence, default=largest)
+    return largest
+
+
+def prominence(group: Group) -> tuple[bool, int, int]:
+    """Return a key by which the group that is most likely to be the curve sorts last."""
+    return group.counters_move, len(group.rates), len(group.wording.fields)
+
+
+class MainCurve:
+    """The main group of a rate on the log's axis, with which the other groups are compared."""
+
+    def __init__(self, group: Group, steps_by_row: Array) -> None:
+        self._group = group
+        self._steps_by_row = steps_by_row
+        self._rates = self._with_steps(group.rates)
+        self._steps = steps_by_row[self._rates.rows]
+
+    def relation_of(self, other: Group) -> Relation:
+        """Decide what another group of the same rate is to this curve."""
+        rates = self._with_steps(other.rates)
+        is_mixed_in = other.overlaps(self._group)
+        if not len(rates) or not len(self._rates):
+            is_other_training = other.counters_move and not (is_mixed_in or other.is_remark)
+            return Relation.UNCLEAR if is_other_training else Relation.REMARK
+        if is_mixed_in and self._fills_gaps(other, rates):
+            return Relation.SAME_CURVE
+        is_remark = other.is_remark and not self._group.is_remark
+        if is_remark or not other.may_be_curve:
+            return Relation.REMARK
+        if is_mixed_in:
+            return self._relation_of_mixed(other, rates)
+        return Relation.SAME_CURVE if self._is_other_stage(other, rates) else Relation.UNCLEAR
+
+    def _fills_gaps(self, other: Group, rates: Rates) -> bool:
+        """Return whether `other` holds the steps that a script printed with more to say."""
+        usual = self._group.wording
+        wording = other.wording
+        begins_alike = usual.words[:1] == wording.words[:1]
+        if not (usual.is_console_text and begins_alike and usual.fields <= wording.fields):
+            return False
+        inner, following = self._inner_rows(rates)
+        steps = self._steps_by_row[inner.rows]
+        in_gaps = (self._steps[following - 1] < steps) & (steps < self._steps[following])
+        return bool(len(inner) and in_gaps.all() and self._agrees(rates))
+
+    def _relation_of_mixed(self, other: Group, rates: Rates) -> Relation:
+        if not other.counters_move and self._group.counters_move:
+            return Relation.REMARK
+        has_same_fields = other.wording.fields == self._group.wording.fields
+        alternates = abs(len(rates) - len(self._rates)) <= 1
+        if has_same_fields and alternates:
+            return Relation.OTHER_CURVE
+        if self._agrees(rates):
+            return Relation.REMARK
+        is_frequent = len(rates) >= len(self._rates) / 2
+        return Relation.OTHER_CURVE if has_same_fields or is_frequent else Relation.UNCLEAR
+
+    def _is_other_stage(self, other: Group, rates: Rates) -> bool:
+        """Return whether `other` reports the same fields for the steps before or after these."""
+        if other.wording.fields != self._group.wording.fields:
+            return False
+        earlier = self._steps
+        later = self._steps_by_row[rates.rows]
+        if rates.rows[0] < self._rates.rows[0]:
+            earlier, later = later, earlier
+        carries_on = later[0] > earlier[-1]
+        starts_over = (
+            later[0] <= earlier[0] and len(rates) > 1 and rates.rows[0] > self._rates.rows[0]
+        )
+        return bool(carries_on or starts_over)
+
+    def _agrees(self, rates: Rates) -> bool:
+        """Return whether `rates` lie between this curve's values before and after them."""
+        inner, following = self._inner_rows(rates)
+        before = self._rates.values[following - 1]
+        after = self._rates.values[following]
+        low = np.minimum(before, after) * (1 - _RATE_TOLERANCE)
+        high = np.maximum(before, after) * (1 + _RATE_TOLERANCE)
+        agreeing = np.count_nonzero((low <= inner.values) & (inner.values <= high))
+        return bool(agreeing >= _MIN_AGREEING_SHARE * len(inner))
+
+    def _inner_rows(self, rates: Rates) -> tuple[Rates, Array]:
+        """Return the rates that stand between two rows of this curve, and the later one's index."""
+        following: Array = np.searchsorted(self._rates.rows, rates.rows)
+        is_inner = (following > 0) & (following < len(self._rates))
+        return rates[is_inner], following[is_inner]
+
+    def _with_steps(self, rates: Rates) -> Rates:
+        return rates.where(~np.isnan(self._steps_by_row[rates.rows]))
+
+
+def distinguishing_names(wordings: Sequence[Wording]) -> list[str]:
+    """Name each of several curves by the first word that its lines do not share with the others."""
+    shared = set.intersection(*(set(wording.words) for wording in wordings))
+    names = []
+    for wording in wordings:
+        distinct = (word for word in (*wording.lead, *wording.words) if word not in shared)
+        names.append(next(distinct, ""))
+    return _made_distinct(names)
+
+
+def _made_distinct(names: list[str]) -> list[str]:
+    """Number the names from 1, if some of them are the same."""
+    if len(set(names)) == len(names):
+        return names
+    return [f"{name}{number}" for number, name in enumerate(names, 1)]
+
+
+def _label_name(label: list[tuple[str, str]]) -> str:
+    """Spell `run=baseline` as "baseline", and `fold=2` as "fold2"."""
+    return "/".join(name + value if value.isdigit() else value for name, value in label)
+
+
+def _is_variant(group: Group, usual: Group) -> bool:
+    """Return whether lines with the usual lead are the usual lines with more or fewer fields."""
+    if group.counters_move or group is usual:
+        return True
+    fields = group.wording.fields
+    usual_fields = usual.wording.fields
+    if any(map(names_a_setting, fields - usual_fields)):
+        return False
+    return fields <= usual_fields or usual_fields <= fields
+
+
+def _changes(values: Array) -> bool:
+    known = values[~np.isnan(values)]
+    return bool(len(known) and known.min() < known.max())
