@@ -1,4 +1,4 @@
-"""What the commands read: schedule files and runs."""
+"""Loads what the commands are given: schedule files and runs."""
 
 import itertools
 import sys
@@ -10,27 +10,37 @@ import click
 
 from lrlog.analysis.runs import RunLog
 from lrlog.common.credentials import redact
-from lrlog.loading import finding
+from lrlog.loading import finding, pipes
+from lrlog.readers.forms import form_of
 from lrlog.recipes import files
 from lrlog.recipes.recipe import Recipe
 from lrlog.schedules.base import Schedule
 from lrlog.sinks.journal import journal_folder
 
-_Item = TypeVar("_Item")
+_Batch = TypeVar("_Batch")
 
-_QUICK = 50  # batches that need no progress bar
+_SCHEDULE_SUFFIXES = (".yaml", ".yml", ".md", ".markdown", ".json")
+_BATCHES_WITHOUT_BAR = 50  # These take about a second, which needs no progress bar.
+
+# A schedule's errors name Python's arguments, for which a command has flags.
+_FLAGS_BY_ARGUMENT = {
+    "initial_lr": "--initial-lr",
+    "pass total_steps=": "give --steps",
+    "pass steps_per_epoch=": "give --steps-per-epoch",
+}
 
 
 def schedule_in(source: str) -> Schedule | Recipe | None:
-    """None where it names a run. A log may be named .json too."""
+    """Return the schedule or the recipe in the file `source`, or None if `source` names a run."""
+    _keep_for_this_command(source)
     path = Path(source)
-    if path.suffix.lower() not in (".yaml", ".yml", ".md", ".markdown", ".json") or path.is_dir():
+    suffix = path.suffix.lower()
+    if suffix not in _SCHEDULE_SUFFIXES or path.is_dir():
         return None
     try:
         return files.load(path)
     except ValueError:
-        form = path.suffix.lower() == ".json" and finding.form_of(path)
-        if form and form.runs_among([path]):
+        if suffix == ".json" and _is_log(path):
             return None
         raise
 
@@ -42,45 +52,74 @@ def schedule_of(
     initial_lr: float | None,
     group: int,
 ) -> Schedule:
-    """With the errors in the words of the command line."""
+    """Fit a schedule or a recipe to a run. An error names the flag that is missing.
+
+    Args:
+        source: What `schedule_in` returned.
+        total: The run's length in updates.
+        epoch: The number of updates in an epoch.
+        initial_lr: The optimizer's rate before a recipe changes it.
+        group: The index of the parameter group whose schedule a recipe is to give.
+    """
     try:
         if isinstance(source, Recipe):
             return source.schedule(epoch or 1, initial_lr, group)
         return source.resolve(total, epoch)
     except ValueError as error:
-        message = str(error).replace("initial_lr", "--initial-lr")
-        message = message.replace("pass total_steps=", "give --steps")
-        raise ValueError(
-            message.replace("pass steps_per_epoch=", "give --steps-per-epoch")
-        ) from None
+        message = str(error)
+        for argument, flag in _FLAGS_BY_ARGUMENT.items():
+            message = message.replace(argument, flag)
+        raise ValueError(message) from None
 
 
 def load_run(source: str, tags: Collection[str] = ()) -> RunLog:
-    """One that has points."""
-    return finding.with_points(finding.find_one(source, tags, progress=with_progress), source, tags)
+    """Load the one run at `source`, and raise an error if it has no points."""
+    _keep_for_this_command(source)
+    run = finding.find_one(source, tags, progress=with_progress)
+    return finding.with_points(run, source, tags)
 
 
 def load_runs(source: str, tags: Collection[str]) -> Iterator[RunLog]:
-    """All those at `source`."""
+    """Load all the runs at `source`, and raise an error if none has points."""
+    _keep_for_this_command(source)
     runs = finding.find(source, tags, progress=with_progress)
     return (finding.with_points(run, source, tags) for run in runs)
 
 
 def short_name(run: RunLog) -> str:
+    """Return a run's address as a user would type it in the working folder."""
     return redact(run.address.removeprefix("tensorboard:").removeprefix(f"{Path.cwd()}/"))
 
 
 def latest_journal() -> str:
+    """Return the path of the journal that was written last in lrlog's default folder."""
     folder = journal_folder()
-    if not (journals := list(folder.glob("*.jsonl"))):
-        raise ValueError(f"there is no journal in {folder}; name the run")
+    journals = list(folder.glob("*.jsonl"))
+    if not journals:
+        raise ValueError(f"There is no journal in {folder}. Name the run to read.")
     return str(max(journals, key=lambda path: path.stat().st_mtime))
 
 
-def with_progress(batches: Iterable[_Item], label: str = "reading") -> Iterator[_Item]:
-    """On a terminal, a bar appears once the work has shown itself to be long."""
-    rest = iter(batches)
-    yield from itertools.islice(rest, _QUICK if sys.stderr.isatty() else None)
-    for first in rest:
-        with click.progressbar(itertools.chain([first], rest), label=label, file=sys.stderr) as bar:
+def with_progress(batches: Iterable[_Batch], label: str = "reading") -> Iterator[_Batch]:
+    """Yield the batches, and show a bar on a terminal once the work has proved to be long."""
+    remaining = iter(batches)
+    if not sys.stderr.isatty():
+        yield from remaining
+        return
+    yield from itertools.islice(remaining, _BATCHES_WITHOUT_BAR)
+    if next_batch := list(itertools.islice(remaining, 1)):
+        remaining = itertools.chain(next_batch, remaining)
+        with click.progressbar(remaining, label=label, file=sys.stderr) as bar:
             yield from bar
+
+
+def _is_log(path: Path) -> bool:
+    form = form_of(path)
+    return form is not None and bool(form.runs_among([path]))
+
+
+def _keep_for_this_command(source: str) -> None:
+    """Let the command read `source` again if it is a pipe, as it does to try another tag."""
+    context = click.get_current_context(silent=True)
+    if context is not None and pipes.pipe_named_by(source):
+        context.with_resource(pipes.keeping_copies())

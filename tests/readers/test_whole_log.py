@@ -1,0 +1,225 @@
+"""What a line means is decided from the whole log."""
+
+import json
+
+import pytest
+
+import lrlog
+from lrlog.loading.finding import find_one
+from support.runs import file
+
+CURVE = [(100 * i, round(0.001 - 0.0001 * (i - 1), 6)) for i in range(1, 10)]
+DOUBLE = [(step, 2 * rate) for step, rate in CURVE]
+
+
+def lines(template, curve=CURVE):
+    return "".join(template.format(s=step, r=rate, d=2 * rate) + "\n" for step, rate in curve)
+
+
+USUAL = lines("step {s} loss 1.0 lr {r}")
+
+
+def read(text, tags=None):
+    series = {}
+    for point in lrlog.read(file("log", text), tags):
+        series.setdefault(point.tag, []).append((point.step, point.value))
+    return series
+
+
+def unit_of(text):
+    return find_one(file("log", text)).unit
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lines(
+            " iteration {s}/ 900 | learning rate: {r:.1E} | number of skipped iterations: 0 |"
+            " number of nan iterations: 0 |"
+        ),
+        "iter,steps,lr\n" + lines("{s},900,{r}"),
+        "iter,step,lr\n" + lines("{s},4,{r}"),
+        lines("seed 1 step {s} lr {r}"),
+        lines("s:{s} trl:2.5 lr:{r}"),
+        lines("[epoch: 0, iter: {s:,}, lr:({r:.3e},)] l_pix: 0.1"),
+        '{"config": {}}\n' + lines('{{"step": {s}, "lr": {r}}}'),
+        '{"config": {"lr": 0.5}}\n' + lines('{{"step": {s}, "lr": {r}}}'),
+        lines("step {s} lr {r}").replace(".", ","),
+        lines("step {s} lr {r:.2e}").replace(".", ","),
+        lines("Steps:  10%|#  | {s}/900 [00:01<00:09, 5.9it/s, lr={r}, step_loss=0.1]"),
+        lines("|    total_timesteps | {s} |\n| train/ |  |\n|    learning_rate | {r} |"),
+    ],
+    ids=range(12),
+)
+def test_the_step_is_the_number_that_advances(text, warned):
+    assert list(read(text).values()) == [CURVE]
+    assert not warned()
+
+
+def test_a_count_of_skipped_updates_is_not_the_step_although_it_rises():
+    text = "".join(f"iterations {s} lr {r} skipped steps {s // 500}\n" for s, r in CURVE)
+    assert read(text) == {"lr": CURVE}
+
+
+def test_a_constant_batch_size_leaves_the_epoch_as_the_axis():
+    text = "epoch,batch,lr\n" + lines("{s},32,{r}")
+    assert (read(text), unit_of(text)) == ({"lr": CURVE}, "epoch")
+
+
+def test_thousands_in_a_step_and_a_comma_after_it():
+    text = "iter: 1,000, lr:(2.0e-04,)\niter: 2,000, lr:(1.0e-04,)\n"
+    assert read(text) == {"lr": [(1000, 2e-4), (2000, 1e-4)]}
+
+
+def test_a_step_in_a_bars_postfix_wins_over_the_bar_that_restarts_in_each_epoch():
+    drawn = []
+    for step in range(60):
+        epoch, batch = divmod(step, 20)
+        for shown in (max(step - 1, 0), step):  # A bar is redrawn before its postfix is set.
+            postfix = f"lr={0.1 / (shown + 1)}, step={shown}"
+            drawn.append(f"Epoch {epoch}:  5%|# | {batch + 1}/20 [00:01<00:03, 9it/s, {postfix}]")
+    assert read("\r".join(drawn) + "\n") == {"lr": [(s, 0.1 / (s + 1)) for s in range(60)]}
+
+
+def test_a_bar_over_epochs_counts_epochs():
+    assert unit_of(lines("Epoch:  10%|#  | {s}/900 [00:01<00:09, 5.9it/s, lr={r}]")) == "epoch"
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "Best checkpoint: step 700 loss 1.0 lr 2e-4",
+        "step 700 loss 1.0 lr 2e-4 <- best",
+        "Finished at step 1000 with lr 0.5",
+        "done (lr=0.0003)",
+        "step=5 lr=0.5 epochs=90",
+        "[eval] step 250 loss 1.0 lr 0.5",
+    ],
+)
+@pytest.mark.parametrize("position", [0, 8, 9])
+def test_a_remark_is_no_point(remark, position):
+    text = USUAL.splitlines()
+    if position == 0 and remark.endswith("best"):
+        position = 9
+    text.insert(position, remark)
+    assert read("\n".join(text) + "\n") == {"lr": CURVE}
+
+
+def test_a_line_with_more_to_say_is_still_a_point():
+    text = USUAL.replace("300 loss 1.0", "300 loss 1.0 val loss 1.1").replace("0.0002", "0.0002 *")
+    assert read(text.replace("0.0005", "0.0005 (saved)")) == {"lr": CURVE}
+
+
+def test_a_curve_goes_on_where_the_wording_changes_for_good():
+    text = lines("warmup: step {s} lr {r}", CURVE[:3]) + lines("decay: step {s} lr {r}", CURVE[3:])
+    assert read(text) == {"lr": CURVE}
+
+
+def test_lines_that_may_be_another_curve_are_not_left_out_in_silence(warned):
+    assert read(USUAL + "tuning: epoch 1 lr 0.5\ntuning: epoch 2 lr 0.4\n") == {"lr": CURVE}
+    assert "the 2 like line 10 were not" in warned()[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Trial 1 - LR=0.0001 --> Final Loss: 0.61\nTrial 2 - LR=0.001 --> Final Loss: 0.5\n",
+        "LR=0.0001 --> final loss: 0.61\nLR=0.001 --> final loss: 0.5\n",
+        "run,step,lr\na,700,0.1\nb,300,0.01\nc,500,0.001\n",
+        "Namespace(lr=0.5, epochs=90, step=5, loss_scale=1)\n" * 2,
+        lines("Namespace(lr={r}, steps={s}, epochs=9, seed=1, num_workers=4)"),
+        "".join("lr: 0.1\n" + lines("step {s} loss 1.0", CURVE[:end]) for end in (3, 5, 9)),
+    ],
+    ids=range(6),
+)
+def test_the_results_of_a_sweep_and_a_configuration_are_no_curve(text):
+    with pytest.raises(ValueError, match="has no curve"):
+        lrlog.explain(file("log", text))
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["Epoch {s} loss 1.0\nLR Update: {r}", "Current learning rate: {r}\nEpoch {s} loss 1.0"],
+)
+def test_a_rate_on_a_line_of_its_own_belongs_to_the_epoch_that_is_printed_with_it(template):
+    assert list(read(lines(template)).values()) == [CURVE]
+
+
+def test_a_setting_that_differs_between_launches_is_no_counter():
+    launches = [f"number of epochs: {epochs}\n{USUAL}" for epochs in (1, 2)]
+    assert read("".join(launches)) == {"lr": CURVE}
+
+
+def test_lines_with_a_loss_but_no_step_are_numbered():
+    text = "loss 0.6 lr 0.1\nloss 0.5 lr 0.01\n"
+    assert (read(text), unit_of(text)) == ({"lr": [(0, 0.1), (1, 0.01)]}, "row")
+
+
+def test_going_back_is_a_resume_if_the_log_continues_from_there(warned):
+    assert read(USUAL + lines("step {s} loss 1.0 lr {r}", DOUBLE[4:6])) == {
+        "lr": CURVE[:4] + DOUBLE[4:6]
+    }
+    assert not warned()
+
+
+def test_a_new_total_begins_a_new_run(warned):
+    first = "step 50/300 lr 1.0\nstep 150/300 lr 1.0\nstep 300/300 lr 1.0\n"
+    path = file("log", first + "step 100/9000 lr 0.0001\nstep 200/9000 lr 0.0001\n")
+    assert [point[:3:2] for point in lrlog.read(path)] == [(100, 1e-4), (200, 1e-4)]
+    assert "holds 2 runs" in warned()[0]
+    assert find_one(path).total == 9000 and lrlog.check(path) == []
+
+
+def test_a_running_count_that_is_named_like_a_total_begins_no_runs():
+    assert read("iter,total_steps,lr\n" + lines("{s},{s}0,{r}")) == {"lr": CURVE}
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "second"),
+    [
+        (lines("step {s} G lr {r}\nstep {s} D lr {d}"), "lr/G", "lr/D"),
+        (lines("step {s} lr {r} (actor)\nstep {s} lr {d} (critic)"), "lr/actor", "lr/critic"),
+        (lines("step {s} lr {r}\nstep {s} lr {d}"), "lr/1", "lr/2"),
+        (lines("step {s} group 0 lr {r}\nstep {s} group 1 lr {d}"), "lr/group0", "lr/group1"),
+        (lines("step {s} G lr {r} D lr {d}"), "lr", "lr/2"),
+        ("run,step,lr\n" + lines("a,{s},{r}") + lines("b,{s},{d}"), "lr/a", "lr/b"),
+        ("run,step,lr\n" + lines("a,{s},{r}\nb,{s},{d}"), "lr/a", "lr/b"),
+    ],
+    ids=range(7),
+)
+def test_lines_that_alternate_and_the_runs_of_a_table_are_separate_series(text, first, second):
+    assert read(text) == {first: CURVE, second: DOUBLE}
+    assert read(text, second) == {second: DOUBLE}
+
+
+def test_ranks_that_repeat_each_line_are_one_series():
+    assert read(lines("[rank0] step {s} lr {r}\n[rank1] step {s} lr {r}")) == {"lr": CURVE}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("step,lr\n" + lines("{s},{r}", [CURVE[i] for i in (4, 1, 7, 2, 8, 0, 5, 3)]), "goes back"),
+        (lines("step {s} lr {r}\nstep {s} lr {d}") + "step 950 lr 1\nstep 990 lr 1\n", "apart"),
+    ],
+    ids=range(2),
+)
+def test_rows_that_cannot_be_put_in_order_are_refused(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(text)
+
+
+def test_a_notebook_is_read_from_its_outputs_and_not_from_its_code():
+    outputs = [
+        {"output_type": "stream", "name": "stdout", "text": USUAL[:40]},
+        {"output_type": "stream", "name": "stdout", "text": USUAL[40:].splitlines(keepends=True)},
+        {"output_type": "display_data", "data": {"text/plain": ["<Figure>"], "image/png": "AAAA"}},
+    ]
+    code = lines("step {s} loss 1.0 lr {r}", DOUBLE)
+    cells = [
+        {"cell_type": "code", "outputs": outputs, "source": []},
+        {"cell_type": "code", "outputs": [], "source": [code]},
+        {"cell_type": "markdown", "source": [code]},
+    ]
+    for notebook in ({"cells": cells, "nbformat": 4}, {"nbformat": 4, "cells": cells}):
+        assert read(json.dumps(notebook, indent=1)) == {"lr": CURVE}
