@@ -1,194 +1,241 @@
-"""Names the schedule that a curve shows, in a sentence."""
+"""Says what a curve does: the name of its shape, a sentence, and a schedule that reproduces it.
 
+A curve is tried as a constant, as stairs and as each smooth shape, in that order. If nothing fits,
+its course is described without a name. Every statement is about steps that the log covers, or is
+marked as a projection.
+"""
+
+import contextlib
+import itertools
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lrlog import schedules
-from lrlog.analysis.curves import Curve, surviving
-from lrlog.analysis.fitting import MAX_ERROR, Fit, fit
+from lrlog.analysis.course import describe_course
+from lrlog.analysis.curves import Curve, Floats, Ints, surviving
+from lrlog.analysis.describing import describe_even_stairs, describe_fit, describe_stairs
+from lrlog.analysis.fitting import Fit, fit, spread_indices
 from lrlog.analysis.runs import RunLog
-from lrlog.analysis.shapes import CONSTANT, RATES
+from lrlog.analysis.shapes import Ramp
+from lrlog.analysis.stairs import (
+    Stairs,
+    Timeline,
+    are_same,
+    even_timeline,
+    find_stairs,
+    level_starts,
+)
+from lrlog.analysis.wording import counted
 from lrlog.schedules.base import Schedule
 
-_FEW_LEVELS, _MAX_LEVELS, _MAX_HELD = 5, 30, 5000
-_LISTED_DROPS = 6
-_PARTS = 100  # of a step
+# A linear rise and fall is a one-cycle schedule if the rise takes this share of the run, and does
+# not start from nearly 0. torch's `OneCycleLR` rises for 30% from a 25th of the peak, and people
+# choose down to a 100th. An ordinary warmup takes 10% or less, and starts at 0.
+_MIN_ONE_CYCLE_RISE = 0.15
+_MIN_ONE_CYCLE_START = 1 / 200
+
+# Rounding a fit's places to whole steps may add this error, as a share of the peak. It is a tenth
+# of what a fit may have.
+_MAX_ERROR_OF_WHOLE_STEPS = 1e-3
+
+# A curve that lrlog has no schedule for is traced with straight lines through this many points.
+# A schedule is then measured against the fit at ten times as many.
+_TRACED_POINTS = 200
+_MEASURED_POINTS = 2000
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """What schedule a series shows. `str` gives it in words.
+    """What a series does, and which schedule that is. `str` gives it in words.
 
     Attributes:
-        shape: constant, linear, cosine, polynomial, exponential, inverse-sqrt, step, one-cycle,
-            restarts or warmup-stable-decay, each with or without a warmup; warmup if there is
-            nothing else; None if the points do not tell.
-        schedule: One that gives these points at these steps, or None.
-        error: Its largest distance from a point, as a share of the peak.
+        shape: One of constant, linear, cosine, polynomial, exponential, inverse-sqrt,
+            inverse-time, step, one-cycle, restarts and warmup-stable-decay, each with or without a
+            warmup. It is warmup if the log shows nothing else, and None if no shape fits.
+        schedule: A schedule that gives these points at these steps, or None if no shape fits. It
+            need not match the run at steps that the log does not cover.
+        error: The schedule's largest distance from a point, as a share of the peak.
+        tag: The name of the series.
+        summary: What the rate does, without the subject and the last full stop.
+        evidence: A sentence that says how well the shape fits.
+        span: The steps that the log covers, such as "updates 0 to 59".
     """
 
     shape: str | None
     schedule: Schedule | None
     error: float | None
     tag: str = ""
-    summary: str = ""  # what the rate does, as a sentence without its subject
+    summary: str = ""
     evidence: str = ""
+    span: str = ""
+
+    @property
+    def sentence(self) -> str:
+        """The tag, the steps that the log covers, and what the rate does in them."""
+        subject = ", ".join(part for part in (self.tag, self.span) if part)
+        return f"{subject}: {self.summary}."
 
     def __str__(self) -> str:
-        return f"{self.tag} {self.summary}.\n{self.evidence}"
+        return f"{self.sentence}\n{self.evidence}"
 
 
 def explain_run(run: RunLog) -> dict[str, Explanation]:
-    """Series that are equal are fitted once."""
-    known: dict[bytes, Explanation] = {}
-    explanations = {}
+    """Explain each rate of a run, by its tag. Series that are equal are fitted only once."""
+    by_points: dict[bytes, Explanation] = {}
+    by_tag = {}
     for tag in run.rate_tags:
         curve = run.curves[tag]
-        if (key := curve.steps.tobytes() + curve.values.tobytes()) not in known:
-            known[key] = explain_curve(curve, run.unit)
-        explanations[tag] = replace(known[key], tag=tag)
-    return explanations
+        points = curve.steps.tobytes() + curve.values.tobytes()
+        if points not in by_points:
+            by_points[points] = explain_curve(curve, run.unit)
+        by_tag[tag] = replace(by_points[points], tag=tag)
+    return by_tag
 
 
-def explain_curve(logged: Curve, unit: str) -> Explanation:
-    ending = f"The log ends at {unit} {logged.steps[-1]:,}."
-    curve, found = _with_corners(logged), None
-    if np.isfinite(curve.values).all() and curve.values.min() >= 0 and len(curve) > 1:
-        found = _explained(curve, unit)
-    if found and found.schedule:
-        peak = curve.values.max() or 1
-        error = float(np.abs(found.schedule(curve.steps) - curve.values).max() / peak)
-        if error <= MAX_ERROR:
-            within = f"within {_percent(error)} of the peak at all {len(logged):,} points"
-            return replace(found, error=error, evidence=f"{ending} The fit is {within}.")
-    values, top = logged.values, np.nan_to_num(logged.values, nan=-math.inf).argmax()
-    summary = (
-        f"begins at {values[0]:.6g}, is highest at {unit} {logged.steps[top]:,} with "
-        f"{values[top]:.6g}, and ends at {values[-1]:.6g}"
-    )
-    evidence = f"{ending} lrlog cannot tell the schedule from its {_count(len(logged), 'point')}."
-    return Explanation(None, None, None, summary=summary, evidence=evidence)
+def explain_curve(curve: Curve, unit: str, tag: str = "") -> Explanation:
+    """Explain one series, whose steps count `unit`, such as "update" or "epoch"."""
+    first, last = curve.steps[[0, -1]]
+    span = f"{unit}s {first:,} to {last:,}" if first < last else f"{unit} {first:,}"
+    points = counted(len(curve), "point")
+    curve = _with_ends_of_holds(curve)
+
+    found = _recognise(curve, unit)
+    if found is None:
+        evidence = f"lrlog cannot tell the schedule from the log's {points}."
+        return Explanation(None, None, None, tag, describe_course(curve, unit), evidence, span)
+    evidence = f"The fit is within {_percent(found.error or 0)} of the peak at all {points}."
+    return replace(found, tag=tag, evidence=evidence, span=span)
 
 
-def _explained(curve: Curve, unit: str) -> Explanation | None:
-    x, y, rounding = curve.steps, curve.values, float(curve.rounding.max())
-    if not np.ptp(y):
-        return Explanation("constant", schedules.Constant(y[0]), 0, summary=f"stays at {y[0]:.6g}")
-    stairs = _stairs(curve, unit)
-    levels = y[y.argmax() :][curve[y.argmax() :].changes()]
-    if stairs and (len(levels) <= _FEW_LEVELS or (levels[1:] < 0.75 * levels[:-1]).all()):
-        return stairs
-    held = _held(curve, unit)
-    if held or not (found := fit(x, y, rounding)):
-        return held or stairs or _between_steps(curve, unit)
-    if found.shape is CONSTANT and found.numbers["warmup"] >= x[-1] - 1 and y[-1] > y[-2]:
-        summary = f"warms up from {y[0]:.6g}, and is still rising at {y[-1]:.6g}"
-        return Explanation("warmup", found.schedule(), None, summary=summary)
-    name, n = found.shape.name, found.numbers
-    if name == "linear" and n.get("start", 0) > n["peak"] / 200 and n["warmup"] > 0.15 * n["total"]:
-        name = "one-cycle"  # of straight lines
-    return Explanation(name, found.schedule(), None, summary=_words(found, unit))
-
-
-def _stairs(curve: Curve, unit: str) -> Explanation | None:
-    """Drops between values that hold, each larger than rounding could make it."""
-    top = int(curve.values.argmax())
-    drops = curve[top:].changes()[1:] + top
-    x, y, rounding = curve.steps, curve.values, curve.rounding
-    is_clear = np.abs(y[drops] - y[drops - 1]) > 1.01 * (rounding[drops] + rounding[drops - 1])
-    are_held = (np.diff([top, *drops[:_MAX_LEVELS]]) > 1).sum() >= 0.75 * len(drops)
-    if not (0 < len(drops) < _MAX_LEVELS and is_clear.all() and are_held):
-        return None
-    first = fit(x[: drops[0]], y[: drops[0]], float(rounding.max()), [CONSTANT])
-    if not first or first.free_numbers + 2 * len(drops) >= len(curve):
-        return None
-    places = [_roundest(x[index - 1] + 1, x[index]) for index in drops]
-    boundaries = [place - first.numbers["warmup"] - 1 for place in places]
-    values = [first.numbers["peak"], *(float(f"{value:.7g}") for value in y[drops])]
-    listed = [f"{it:.6g} at {unit} {place:,}" for it, place in zip(values[1:], places, strict=True)]
-    if len(listed) > _LISTED_DROPS:
-        listed[_LISTED_DROPS - 1 : -1] = [f"{len(listed) - _LISTED_DROPS} more values"]
-    verb = "drops" if (np.diff(values) < 0).all() else "steps"
-    summary = f"{_beginning(first, unit)}, then {verb} to {', to '.join(listed)}"
-    schedule = first.schedule(schedules.Piecewise(boundaries, values))
-    return Explanation("step", schedule, None, summary=summary)
-
-
-def _held(curve: Curve, unit: str) -> Explanation | None:
-    """A shape that is stepped at even intervals, as once an epoch."""
-    changes = curve.changes()
-    if not _FEW_LEVELS < len(changes) <= _MAX_HELD:
-        return None
-    starts, spacing = curve.steps[changes[1:]], np.diff(curve.steps)[changes[1:] - 1].max()
-    counts = np.round(np.diff(starts) / np.median(np.diff(starts)))
-    period = (starts[-1] - starts[0]) / counts.sum()
-    numbers = round(starts[0] / period) + np.append([-1, 0], np.cumsum(counts)).astype(int)
-    is_even = np.abs(numbers[1:] * period - starts).max() <= 1.5 * spacing
-    are_held = (np.diff(changes) > 1).mean() > 0.9
-    if not (
-        is_even and are_held and numbers[0] >= 0 and counts.min() > 0 and (counts == 1).mean() > 0.9
-    ):
-        return None
-    if not (found := fit(numbers, curve.values[changes], float(curve.rounding.max()))):
-        return None
-    schedule = schedules.Piecewise((starts - 1).tolist(), found.schedule()(numbers).tolist())
-    summary = f"{_words(found, unit, period)}, holding each value for {_count(period, unit)}"
-    return Explanation(found.shape.name, schedule, None, summary=summary)
-
-
-def _between_steps(curve: Curve, unit: str) -> Explanation | None:
-    """In a log that counts rows or epochs, a warmup may end between two of them."""
-    if unit not in ("row", "epoch") or len(curve) > _MAX_HELD:
-        return None
-    if not (found := fit(curve.steps * _PARTS, curve.values, float(curve.rounding.max()))):
-        return None
-    values = found.schedule()(curve.steps * _PARTS).tolist()
-    schedule = schedules.Piecewise(curve.steps[:-1].tolist(), values)
-    return Explanation(found.shape.name, schedule, None, summary=_words(found, unit, 1 / _PARTS))
-
-
-def _with_corners(curve: Curve) -> Curve:
-    """With a point before each change, where the log says that the value held until then."""
+def _with_ends_of_holds(curve: Curve) -> Curve:
+    """Add a point just before each change, where the log says that the value held until then."""
     held = np.flatnonzero((curve.gaps[1:] == 0) & (np.diff(curve.steps) > 1))
-    both = curve.followed_by(replace(curve[held], steps=curve.steps[held + 1] - 1))
-    return surviving(both[np.argsort(both.steps)]) if len(held) else curve
+    if not len(held):
+        return curve
+    ends = replace(curve[held], steps=curve.steps[held + 1] - 1)
+    both = curve.followed_by(ends)
+    return surviving(both[np.argsort(both.steps)])
 
 
-def _words(found: Fit, unit: str, period: float = 1) -> str:
-    words = {
-        name: f"{value:.6g}" if name in RATES else f"{value:.9g}"
-        for name, value in found.numbers.items()
-    }
-    for name in found.numbers.keys() & {"stable", "total"}:
-        words[name] = f"{unit} {_shown(found.numbers[name] * period)}"
-    for name in found.numbers.keys() & {"length", "period"}:
-        words[name] = _count(found.numbers[name] * period, unit)
-    return f"{_beginning(found, unit, period)}, then {found.shape.phrase.format(**words)}"
+def _recognise(curve: Curve, unit: str) -> Explanation | None:
+    """Return the shape, schedule, error and summary of a curve, or None if no shape fits."""
+    values = curve.values
+    is_a_rate = np.isfinite(values).all() and values.min() >= 0
+    if len(curve) < 2 or not is_a_rate:
+        return None
+    if len(level_starts(curve)) == 1:
+        constant = schedules.Constant(float(values[0]))
+        return Explanation("constant", constant, 0.0, summary=describe_course(curve, unit))
+    if stairs := find_stairs(curve):
+        return _as_even_stairs(curve, stairs, unit) or _as_steps(curve, stairs, unit)
+    return _as_smooth(curve, unit)
 
 
-def _beginning(found: Fit, unit: str, period: float = 1) -> str:
-    n = found.numbers
-    if "start" not in n:
-        return f"begins at {n['peak']:.6g}"
-    start = f" from {n['start']:.6g}" if n["start"] else ""
-    return f"warms up for {_count(n['warmup'] * period, unit)}{start} to {n['peak']:.6g}"
+def _as_smooth(curve: Curve, unit: str) -> Explanation | None:
+    found = fit(curve.steps, curve.values, curve.rounding)
+    if not found:
+        return None
+    schedule, added_error = _schedule_of(found, curve)
+    summary = describe_fit(Timeline(curve, curve.steps), found, unit)
+    return Explanation(_name_of(found, curve), schedule, found.error + added_error, summary=summary)
+
+
+def _as_even_stairs(curve: Curve, stairs: Stairs, unit: str) -> Explanation | None:
+    """Explain stairs as a smooth shape that is stepped at even intervals, such as once an epoch."""
+    timeline = even_timeline(curve, stairs)
+    if not timeline:
+        return None
+    found = fit(timeline.positions, timeline.curve.values, timeline.curve.rounding)
+    if not found:
+        return None
+    schedule, error = _schedule_of_stairs(curve, stairs, curve.steps[stairs.starts[1:]].tolist())
+    summary = describe_even_stairs(curve, stairs, timeline, found, unit)
+    name = _name_of(found, timeline.curve)
+    return Explanation(name, schedule, max(error, found.error), summary=summary)
+
+
+def _as_steps(curve: Curve, stairs: Stairs, unit: str) -> Explanation | None:
+    """Explain stairs as a step schedule, if the log has more points than that has numbers."""
+    changes = stairs.starts[1:]
+    opening_numbers = len(stairs.warmup.free) if stairs.warmup else 1
+    if opening_numbers + len(changes) >= len(curve) - 1:
+        return None
+    # A sparse log does not show where between two points a drop is. The schedule needs a step, so
+    # it takes the roundest. The sentence does not guess.
+    places = [_roundest(curve.steps[index - 1] + 1, curve.steps[index]) for index in changes]
+    schedule, error = _schedule_of_stairs(curve, stairs, places)
+    return Explanation("step", schedule, error, summary=describe_stairs(curve, stairs, unit))
+
+
+def _name_of(found: Fit, curve: Curve) -> str:
+    """Return the public name of a fit, which for two shapes depends on the numbers."""
+    shape = found.shape
+    numbers = found.numbers
+    if shape.name == "constant" and not are_same(curve.values[-1], curve.values[-2]):
+        return "warmup"
+    if shape.name == "linear" and shape.ramp is Ramp.LINE:
+        starts_high = numbers.get("start", 0) > _MIN_ONE_CYCLE_START * numbers["peak"]
+        rises_long = numbers["warmup"] > _MIN_ONE_CYCLE_RISE * numbers["total"]
+        if starts_high and rises_long:
+            return "one-cycle"
+    return shape.name
+
+
+def _schedule_of(found: Fit, curve: Curve) -> tuple[Schedule, float]:
+    """Build the schedule of a fit, and return it with its distance from the fitted formula.
+
+    It is one of lrlog's schedules if possible. But lrlog has none with a quadratic warmup, or with
+    a corner halfway between two epochs. Those are traced with straight lines.
+    """
+    steps = curve.steps[spread_indices(curve.values, _MEASURED_POINTS)]
+    rates = found.rates(steps)
+
+    def distance(schedule: Schedule) -> float:
+        return float(np.abs(schedule(steps) - rates).max() / curve.values.max())
+
+    with contextlib.suppress(ValueError):
+        schedule = found.shape.schedule(found.numbers)
+        if distance(schedule) <= max(found.error, _MAX_ERROR_OF_WHOLE_STEPS):
+            return schedule, distance(schedule)
+    knots = curve.steps[spread_indices(curve.values, _TRACED_POINTS)]
+    schedule = _traced(knots, found.rates(knots))
+    return schedule, distance(schedule)
+
+
+def _traced(steps: Ints, rates: Floats) -> Schedule:
+    """Build a schedule of straight lines through some points."""
+    points = zip(steps.tolist(), rates.clip(0).tolist(), strict=True)
+    lines = [
+        schedules.Linear(rate, next_step - step, next_rate)
+        for (step, rate), (next_step, next_rate) in itertools.pairwise(points)
+    ]
+    return schedules.Chain([lines[0](0), *lines], steps[:-1].tolist())
+
+
+def _schedule_of_stairs(curve: Curve, stairs: Stairs, places: list[int]) -> tuple[Schedule, float]:
+    """Build the schedule of stairs that change at `places`, and return it with its error."""
+    # Seven digits turn a float32 back into the number that was configured.
+    levels = [float(f"{value:.7g}") for value in curve.values[stairs.starts]]
+    if not stairs.warmup:
+        # A boundary of `Piecewise` is the last step that has the old value.
+        return schedules.Piecewise([place - 1 for place in places], levels), 0.0
+    opening = curve[: stairs.starts[1]]
+    warmup, added_error = _schedule_of(stairs.warmup, opening)
+    return schedules.Chain([warmup, *levels[1:]], places), stairs.warmup.error + added_error
 
 
 def _roundest(low: int, high: int) -> int:
-    multiples = (int(high) // 10**zeros * 10**zeros for zeros in range(18, -1, -1))
-    return int(next(it for it in multiples if it >= low))
-
-
-def _count(number: float, noun: str) -> str:
-    return f"{_shown(number)} {noun}{'' if _shown(number) == '1' else 's'}"
-
-
-def _shown(number: float) -> str:
-    return f"{number:.3g}" if number < 100 else f"{round(number):,}"
+    """Return the number from `low` to `high` that ends in the most zeros."""
+    roundest = int(high)
+    unit = 10
+    while unit <= high and high // unit * unit >= low:
+        roundest = int(high // unit * unit)
+        unit *= 10
+    return roundest
 
 
 def _percent(share: float) -> str:
-    """Rounded up."""
+    """Write a share as a percentage, rounded up to a hundredth, so that "within" stays true."""
     return f"{max(math.ceil(share * 10_000), 1) / 100:g}%"

@@ -1,172 +1,389 @@
-"""Fits the shapes to points: by least squares, then with round numbers where they do as well."""
+"""Finds the simplest shape that passes through a curve's points.
 
-import contextlib
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+Each shape is fitted by least squares to a sample of the points. Its numbers are then replaced by
+defaults and by round numbers wherever those fit as well, since people choose 0.0003 and 8,000
+rather than 0.00029998 and 7,996. Last, the fit is checked against all the points.
+
+A fit is *exact* if only rounding separates it from the points, and the first exact fit wins. If no
+shape is exact, one that is merely *close* may be taken, on stricter evidence.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from lrlog import schedules
-from lrlog.analysis.curves import Array
-from lrlog.analysis.shapes import DEFAULTS, PLACES, RATES, SHAPES, Numbers, Template, line
-from lrlog.schedules.base import Schedule
+from lrlog.analysis import least_squares
+from lrlog.analysis.curves import Bools, Floats, Ints
+from lrlog.analysis.guessing import Guess, first_peak, guesses
+from lrlog.analysis.shapes import (
+    DEFAULTS,
+    MIN_RESTART_RISE,
+    PLACES,
+    RATES,
+    SHAPES,
+    Numbers,
+    Ramp,
+    Restarts,
+    Shape,
+)
 
-MAX_ERROR = 0.01  # of the peak
+# A fit is close if it is within 1% of the peak at every point, which is a pixel or two in a chart.
+MAX_ERROR = 0.01
 
-_SAMPLE = 200  # points that a fit works on; all of them then judge it
-_NOISE = 3e-7  # of the peak: what float32 does
+# The log's rounding is allowed on top of that, up to this share of the peak. A coarser log has
+# under a dozen different values, and a line would pass for a cosine.
+_MAX_ROUNDING = 0.04
+
+# A close fit is also within 10% of each value, or a tail that is six times too low would pass.
+# Below a thousandth of the peak this does not apply: there, one step doubles a decay to 0.
+_MAX_RELATIVE_ERROR = 0.1
+_NEGLIGIBLE_SHARE = 1e-3
+
+# The error of a schedule that was worked out in float32, and in float64 step by step, as a share
+# of the peak. Both allow for several operations.
+_FLOAT32_NOISE = 3e-7
+_FLOAT64_NOISE = 1e-9
+
+# Least squares does not minimize the largest error, so the right shape may miss a point by a
+# little more than its rounding. A rounder number may cost the same factor.
+_SLACK = 1.5
+
+# A fit that is only close needs this many points for each free number. It must also leave at most
+# a tenth of the curve's movement unexplained, and be within four times the error of the best shape.
+_POINTS_PER_NUMBER = 3
+_MAX_SHARE_OF_MOVEMENT = 0.1
+_MAX_TIMES_BEST_ERROR = 4
+
+# The search works on this many points, spread over the log, and on a tenth as many from the
+# warmup. NumPy takes little longer for 200 values than for one.
+_SAMPLE_SIZE = 200
+
+# All the points are checked in chunks of this many, to keep the temporary arrays small.
+_CHUNK_SIZE = 100_000
+
+# With an error below this share of the peak, the corners are right, and no other guess is tried.
+_GOOD_ENOUGH = 1e-4
+
+# Two points lie on every shape, so a moving phase must show three.
+_MIN_POINTS_IN_PHASE = 3
+
+# A power this close to 1 is a line. Above the highest, a polynomial only imitates an exponential.
+_MIN_POWER_BEYOND_LINE = 0.02
+_MAX_POWER = 10
+
+# People write a rate or a factor with at most this many digits.
+_MAX_DIGITS = 4
+
+# The residual at a step where the formula has no finite value. Any real miss is smaller.
+_UNDEFINED_RESIDUAL = 9.0
+
+# A schedule may have begun before the log's step 0. Every other number is at least 0.
+_MAY_BE_NEGATIVE = ("delay", "warmup", "origin")
 
 
 @dataclass(frozen=True)
 class Fit:
-    """`error` is the largest distance from a point, as a share of the peak."""
+    """A shape with the numbers that bring it closest to a curve.
 
-    shape: Template
+    Attributes:
+        shape: The shape.
+        numbers: Its numbers, by the names that `lrlog.analysis.shapes` explains.
+        free: The names of the numbers that were taken from the points, and are not defaults.
+        error: The largest distance from a point, as a share of the peak.
+        is_close: Whether it is close to every point, in absolute and in relative terms.
+        is_exact: Whether rounding alone accounts for the error. Only `fit` sets this.
+        uncertainty: How far each free number may be from the truth. Only `fit` sets this.
+    """
+
+    shape: Shape
     numbers: Numbers
+    free: tuple[str, ...]
     error: float
+    is_close: bool
+    is_exact: bool = False
+    uncertainty: Numbers = field(default_factory=dict)
 
-    @property
-    def free_numbers(self) -> int:
-        unset = DEFAULTS | {"warmup": 0, "period": self.numbers.get("period")}
-        return sum(value != unset.get(name) for name, value in self.numbers.items())
-
-    def schedule(self, after_warmup: Schedule | None = None) -> Schedule:
-        n = self.numbers
-        rest, delay = after_warmup or self.shape.build(n), n.get("delay", 0)
-        if n["warmup"] <= 0:
-            return schedules.Chain([rest], [], [-n["warmup"]]) if n["warmup"] else rest
-        start = n["start" if "start" in n else "peak"]
-        if self.shape.ramp is line and not delay and "start" in n and rest(0) == n["peak"]:
-            return rest.with_warmup(n["warmup"], start)
-        form = schedules.Linear if self.shape.ramp is line else schedules.Cosine
-        ramp = form(start, n["warmup"] - delay, n["peak"])
-        return schedules.Chain([start, ramp, rest], [delay, n["warmup"]])
+    def rates(self, steps: Ints | Floats) -> Floats:
+        """Evaluate the fitted formula."""
+        return _evaluate(self.shape, self.numbers, steps)
 
 
-def fit(x: Array, y: Array, rounding: float, shapes: Sequence[Template] = SHAPES) -> Fit | None:
-    """The simplest shape that is within `rounding` of the points, or else one within 1%."""
-    problem = _Problem(x, y)
-    exact = min(max(1.5 * rounding / problem.peak, _NOISE), MAX_ERROR)
-    near: list[Fit] = []
+def fit(
+    steps: Ints, values: Floats, rounding: float | Floats, shapes: Sequence[Shape] = SHAPES
+) -> Fit | None:
+    """Return the first of `shapes` that fits exactly, or else a close one, or else None.
+
+    Args:
+        steps: The steps of the points, in rising order.
+        values: Their values, which must be finite, not negative and not all 0.
+        rounding: How far a value may be from the true rate: one number, or one for each point.
+        shapes: The shapes to try, simplest first.
+    """
+    fitter = _Fitter(_Points(steps, values, np.broadcast_to(rounding, values.shape)))
+    close_fits = []
     with np.errstate(all="ignore"):
         for shape in shapes:
-            found = problem.best(shape, exact)
-            whole = problem.rounded(found) if found and found.error <= exact else None
-            if whole and whole.error <= 2 * exact:
-                return whole
-            if found and found.error <= MAX_ERROR:
-                near.append(found)
-        # What only comes near must explain most of the movement, and many points a number.
-        limit = min(4 * min((it.error for it in near), default=0), 0.1 * np.ptp(y) / problem.peak)
-        for found in (it for it in near if it.error <= max(limit, exact)):
-            if (whole := problem.rounded(found)) and len(x) >= 3 * whole.free_numbers:
-                return whole
-    return None
+            found = fitter.search(shape)
+            if not found:
+                continue
+            if found.error <= fitter.exact_error:
+                finished = fitter.finish(found)
+                if finished and finished.is_exact:
+                    return finished
+            # A warmup times a decay has enough freedom to come close to curves of other kinds.
+            if shape.ramp is not Ramp.TIMES_DECAY:
+                close_fits.append(found)
+        return fitter.simplest_of(close_fits)
 
 
-class _Problem:
-    def __init__(self, x: Array, y: Array) -> None:
-        self._all, self.peak = (x, y), float(y.max())
-        self._top = top = _first_peak(y)
-        turns = np.array([0, top, y.argmin(), *np.flatnonzero(np.diff(y) > 0.02 * self.peak)[-5:]])
-        near = (turns[:, None] + np.arange(-3, 5)).clip(0, len(x) - 1)
-        spread = np.linspace(0, len(x) - 1, _SAMPLE), np.linspace(0, top, _SAMPLE // 10)
-        sample = np.unique(np.concatenate([*spread, near.ravel()]).astype(int))
-        self._x, self._y = x[sample].astype(float), y[sample]
+def spread_indices(values: Floats, count: int) -> Ints:
+    """Choose about `count` points that show a curve: evenly spread, and around its corners."""
+    top = first_peak(values)
+    last_rises = np.flatnonzero(np.diff(values) > MIN_RESTART_RISE * values.max())[-5:]
+    corners = np.array([0, top, values.argmin(), *last_rises])
+    around_corners = (corners[:, None] + np.arange(-3, 5)).clip(0, len(values) - 1)
+    overall = np.linspace(0, len(values) - 1, count)
+    in_warmup = np.linspace(0, top, count // 10)
+    return np.unique(np.concatenate([overall, in_warmup, around_corners.ravel()]).astype(int))
 
-    def best(self, shape: Template, enough: float) -> Fit | None:
+
+@dataclass(frozen=True)
+class _Points:
+    """The points that a shape is fitted to, with the rounding of each."""
+
+    steps: Ints
+    values: Floats
+    rounding: Floats
+
+    def __getitem__(self, index: slice | Ints) -> "_Points":
+        return _Points(self.steps[index], self.values[index], self.rounding[index])
+
+    def between(self, first: float, last: float) -> "_Points":
+        """Return the points from the place `first` to the place `last`, with both ends."""
+        margin = 1e-3  # a corner that is on a point may be fitted a hair beside it
+        start, end = np.searchsorted(self.steps, [first - margin, last + margin])
+        return self[start:end]
+
+
+class _Fitter:
+    """Fits shapes to one curve.
+
+    Attributes:
+        exact_error: The error that rounding and floating point can cause, as a share of the peak.
+    """
+
+    def __init__(self, points: _Points) -> None:
+        self._all = points
+        self._sample = points[spread_indices(points.values, _SAMPLE_SIZE)]
+        self._sample_steps = self._sample.steps.astype(float)
+        self._peak = float(points.values.max())
+        self._top = first_peak(points.values)
+        # The typical distance between two points, from a part of the log that is quick to sort.
+        intervals = np.diff(points.steps[:_CHUNK_SIZE])
+        self._interval = float(np.median(intervals)) if len(intervals) else 1.0
+
+        rounding = float(points.rounding.max()) / self._peak
+        is_float32 = (self._sample.values.astype(np.float32) == self._sample.values).all()
+        # The error that even the true numbers may have.
+        self._noise = max(rounding, _FLOAT32_NOISE if is_float32 else _FLOAT64_NOISE)
+        self.exact_error = min(max(_SLACK * rounding, _FLOAT32_NOISE), MAX_ERROR)
+
+    def search(self, shape: Shape) -> Fit | None:
+        """Return the best close fit of a shape to the sample, from any of its guesses."""
         best = None
-        for guess in self._guesses(shape):
-            found = self._solve(shape, guess, self._fixed(guess))
-            if not best or found.error < best.error:
+        for guess in guesses(shape, self._sample_steps, self._sample.values):
+            found = self._solve(shape, guess)
+            if not found.is_close or not self._is_visible(found):
+                continue
+            # A later guess is a rarer case, so it must do clearly better.
+            if best is None or _SLACK * found.error < best.error:
                 best = found
-            if best.error <= min(enough, 1e-4):
+            if best.error <= min(self.exact_error, _GOOD_ENOUGH):
                 break
         return best
 
-    def rounded(self, found: Fit) -> Fit | None:
-        """With as many defaults and as few digits as cost no accuracy, judged by all points."""
-        fixed = self._fixed(found.numbers)
-        free = [it for it in found.numbers if it not in fixed]
-        for name in (it for it in DEFAULTS if it in free):
-            trial = self._with(found, name, DEFAULTS[name], fixed)
-            if trial.error <= max(1.5 * found.error, _NOISE):
-                found, fixed = trial, {*fixed, name}
-        allowed = max(1.5 * found.error, _NOISE)
-        order = ("peak", *PLACES, *free)
-        for name in dict.fromkeys(it for it in order if it in free and it not in fixed):
-            for value in _rounder(found.numbers[name], name in PLACES):
-                if (trial := self._with(found, name, value, fixed)).error <= allowed:
-                    break
-            found, fixed, allowed = trial, {*fixed, name}, max(allowed, 1.2 * trial.error)
-        lengths = (*PLACES, "period")
-        numbers = {k: int(v) if k in lengths else float(v) for k, v in found.numbers.items()}
-        with contextlib.suppress(ValueError):  # numbers that no schedule takes
-            x, y = self._all
-            error = np.abs(Fit(found.shape, numbers, 0).schedule()(x) - y).max() / self.peak
-            whole = Fit(found.shape, numbers, float(error))
-            if error <= MAX_ERROR and whole.free_numbers < len(x):
-                return whole
+    def simplest_of(self, close_fits: Sequence[Fit]) -> Fit | None:
+        """Return the first of some inexact fits that the points support well enough."""
+        best_error = min((found.error for found in close_fits), default=0)
+        movement = np.ptp(self._all.values) / self._peak
+        limit = min(_MAX_TIMES_BEST_ERROR * best_error, _MAX_SHARE_OF_MOVEMENT * movement)
+        for found in close_fits:
+            if found.error <= max(limit, self.exact_error):
+                finished = self.finish(found)
+                evidence = self._evidence_for(found.shape)
+                if finished and evidence >= _POINTS_PER_NUMBER * len(finished.free):
+                    return finished
         return None
 
-    def _guesses(self, shape: Template) -> Iterator[Numbers]:
-        (x, y), top = self._all, self._top
-        if top:
-            rise = (y[top - 1] - y[0]) / (x[top - 1] - x[0]) if top > 1 else y[0] / max(x[0], 1)
-            held = x[np.flatnonzero(y[:top] == y[0])[-1]]
-            ramp = {"start": max(y[0] - rise * x[0], 0), "delay": held if held > x[0] else 0.0}
-            sides = (x[top] + x[top - 1]) / 2, (x[top] + x[min(top + 1, len(x) - 1)]) / 2
-            beginnings = [ramp | {"warmup": side} for side in sides]
-        elif shape.ramp is line:  # a log may count from 1, begin late, or show the next rate
-            is_first_row = 0 < x[0] <= np.diff(x[:2]).max(initial=0)
-            beginnings = [{"warmup": it} for it in dict.fromkeys((0, x[0] * is_first_row, -1))]
-        else:
-            return
-        for own in shape.guesses(x[top:].astype(float), y[top:]):
-            yield from (beginning | {"peak": self.peak} | own for beginning in beginnings)
+    def finish(self, found: Fit) -> Fit | None:
+        """Simplify a fit's numbers, and check it against all the points."""
+        found = self._with_round_numbers(self._with_defaults(found))
+        if len(found.free) >= self._evidence_for(found.shape):
+            return None
+        error = 0.0
+        for start in range(0, len(self._all.steps), _CHUNK_SIZE):
+            chunk = self._all[start : start + _CHUNK_SIZE]
+            rates = found.rates(chunk.steps)
+            if not self._are_close(rates, chunk).all():
+                return None
+            error = max(error, float(np.abs(rates - chunk.values).max()) / self._peak)
+        # Simplifying and the points outside the sample may each have added a little error.
+        found = replace(found, error=error, is_exact=error <= 2 * self.exact_error)
+        return replace(found, uncertainty=self._uncertainty(found))
 
-    def _fixed(self, numbers: Numbers) -> set[str]:
-        return {"period"} if "start" in numbers else {"period", "warmup"}
+    def _evidence_for(self, shape: Shape) -> int:
+        """Count the points that can confirm a shape. A repeated value confirms only a constant."""
+        values = self._all.values
+        if not shape.body.phases:
+            return len(values)
+        return 1 + int(np.count_nonzero(values[1:] != values[:-1]))
 
-    def _with(self, found: Fit, name: str, value: float, fixed: Collection[str]) -> Fit:
-        return self._solve(found.shape, found.numbers | {name: value}, {*fixed, name})
+    def _with_defaults(self, found: Fit) -> Fit:
+        """Give each number its default, if the others can make up for that."""
+        for name, default in DEFAULTS.items():
+            if name in found.free:
+                trial = self._solve_with(found, name, default)
+                if self._is_as_good(trial, found.error):
+                    found = trial
+        return found
 
-    def _solve(self, shape: Template, guess: Numbers, fixed: Collection[str]) -> Fit:
-        """Levenberg and Marquardt's method, with no number below 0."""
-        names = [name for name in guess if name not in fixed]
-        sizes = dict.fromkeys(RATES, self.peak) | dict.fromkeys(PLACES, self._x[-1] + 1)
-        scale = np.array([sizes.get(name, 1.0) for name in names])
+    def _with_round_numbers(self, found: Fit) -> Fit:
+        """Give each number in turn as few digits as it can have, and fit the others again."""
+        free = found.free
+        error = found.error
+        # The peak and the places come first, since they are the likeliest to be round.
+        for name in dict.fromkeys(("peak", *PLACES, *free)):
+            if name not in free:
+                continue
+            for value in _roundings(found.numbers[name], is_place=name in PLACES):
+                trial = self._solve_with(found, name, value)
+                if self._is_as_good(trial, error):
+                    found = trial
+                    break
+        return replace(found, free=free)
 
-        def misses(rows: Array) -> Array:
-            trials = dict(zip(names, (rows * scale).T[:, :, None], strict=True))
-            values = shape.at(guess | trials, self._x[None])
-            return np.nan_to_num((values - self._y) / self.peak, nan=9, posinf=9, neginf=9)
+    def _is_as_good(self, trial: Fit, error: float) -> bool:
+        allowed = max(_SLACK * error, min(self._noise, self.exact_error))
+        return trial.is_close and trial.error <= allowed and self._is_visible(trial)
 
-        now = np.array([guess[name] for name in names]) / scale
-        miss, dampings = misses(now[None])[0], np.geomspace(1e-14, 10, 9)[:, None]
-        for _ in range(100 if names else 0):
-            slopes = (misses(now + 1e-8 * np.eye(len(now))) - miss) / 1e-8
-            slopes[(now <= 0) & (slopes @ miss > 0)] = 0
-            left, strengths, right = np.linalg.svd(slopes, full_matrices=False)
-            moves = (strengths / (strengths**2 + dampings) * (right @ miss)) @ left.T
-            tried = misses(trials := (now - moves).clip(0))
-            costs = (tried**2).sum(axis=1)
-            gain = 1 - costs.min() / (miss @ miss)
-            if gain > 0:
-                now, miss = trials[costs.argmin()], tried[costs.argmin()]
-            if not gain > 3e-4 or costs.min() < 1e-22:
-                break
-        numbers = guess | dict(zip(names, now * scale, strict=True))
-        return Fit(shape, numbers, float(np.abs(miss).max()))
+    def _solve_with(self, found: Fit, name: str, value: float) -> Fit:
+        """Fit again, with one more number fixed."""
+        fixed = (found.numbers.keys() - set(found.free)) | {name}
+        return self._solve(found.shape, Guess(found.numbers | {name: value}, frozenset(fixed)))
+
+    def _solve(self, shape: Shape, guess: Guess) -> Fit:
+        """Fit a shape to the sample by least squares, starting from one guess."""
+        numbers = {name: float(value) for name, value in guess.numbers.items()}
+        free = tuple(name for name in numbers if name not in guess.fixed)
+        if free:
+            scales = self._scales(free)
+            start = np.array([numbers[name] for name in free]) / scales
+            lowest = np.array([-math.inf if name in _MAY_BE_NEGATIVE else 0 for name in free])
+            solution = least_squares.minimize(self._residuals(shape, numbers, free), start, lowest)
+            numbers.update(zip(free, (solution * scales).tolist(), strict=True))
+        rates = _evaluate(shape, numbers, self._sample_steps)
+        error = float(np.abs(rates - self._sample.values).max()) / self._peak
+        return Fit(shape, numbers, free, error, bool(self._are_close(rates, self._sample).all()))
+
+    def _scales(self, names: Sequence[str]) -> Floats:
+        """Return the typical size of each number, since the search wants unknowns of about 1."""
+        sizes = dict.fromkeys(RATES, self._peak) | dict.fromkeys(PLACES, self._all.steps[-1] + 1.0)
+        return np.array([sizes.get(name, 1.0) for name in names])
+
+    def _residuals(
+        self, shape: Shape, numbers: Numbers, free: Sequence[str]
+    ) -> least_squares.Residuals:
+        """Return the function that the search minimizes, of the scaled numbers named `free`."""
+        scales = self._scales(free)
+        all_numbers = {name: np.asarray(value) for name, value in numbers.items()}
+
+        def residuals_of(candidates: Floats) -> Floats:
+            columns = (candidates * scales).T[:, :, None]
+            trials = all_numbers | dict(zip(free, columns, strict=True))
+            misses = (shape.rates(trials, self._sample_steps) - self._sample.values) / self._peak
+            return np.where(np.abs(misses) < _UNDEFINED_RESIDUAL, misses, _UNDEFINED_RESIDUAL)
+
+        return residuals_of
+
+    def _uncertainty(self, found: Fit) -> Numbers:
+        """Return how far each free number may be off, given the rounding and the fit's error."""
+        # That a warmup starts at 0 is only an assumption, which must not decide where it ends.
+        names = [name for name in found.numbers if name in found.free or name == "start"]
+        scales = self._scales(names)
+        solution = np.array([found.numbers[name] for name in names]) / scales
+        residuals_of = self._residuals(found.shape, found.numbers, names)
+        bounds = least_squares.uncertainties(residuals_of, solution, found.error + self._noise)
+        return dict(zip(names, (bounds * scales).tolist(), strict=True))
+
+    def _are_close(self, rates: Floats, points: _Points) -> Bools:
+        """Tell for each point whether the fitted rate is close, absolutely and relatively."""
+        distance = np.abs(rates - points.values)
+        rounding = np.minimum(points.rounding, _MAX_ROUNDING * self._peak)
+        is_absolutely_close = distance <= MAX_ERROR * self._peak + rounding
+        is_relatively_close = distance <= _MAX_RELATIVE_ERROR * points.values + points.rounding
+        is_negligible = np.maximum(rates, points.values) <= _NEGLIGIBLE_SHARE * self._peak
+        are_close: Bools = is_absolutely_close & (is_relatively_close | is_negligible)
+        return are_close
+
+    def _is_visible(self, found: Fit) -> bool:
+        """Tell whether the points show each phase that a fit has, and no phase that it lacks.
+
+        Otherwise the fit may be close only because a spare phase absorbs a point or two.
+        """
+        numbers = found.numbers
+        power = numbers.get("power", 2)
+        if abs(power - 1) < _MIN_POWER_BEYOND_LINE or power > _MAX_POWER:
+            return False
+        is_cyclic = isinstance(found.shape.body, Restarts)
+        if is_cyclic and numbers["length"] < _MIN_POINTS_IN_PHASE * self._interval:
+            return False
+        if "start" in numbers and numbers["warmup"] <= self._all.steps[0]:
+            return False
+
+        # A body that begins late holds its first rate until then, without saying so.
+        beginning = numbers["warmup"]
+        unsaid_hold_start = beginning if "start" in numbers else -math.inf
+        unsaid_hold = self._all.between(unsaid_hold_start, numbers.get("origin", beginning))
+        if found.shape.body.phases and self._is_long(unsaid_hold):
+            return False
+
+        if found.shape.ramp is Ramp.TIMES_DECAY and self._top:
+            beginning = min(beginning, self._all.steps[self._top])
+        for phase in found.shape.body.phases:
+            end = numbers[phase.end] if phase.end else math.inf
+            points = self._all.between(beginning, end)
+            is_shown = self._moves(points, is_cyclic) if phase.verb else self._holds(points)
+            if not is_shown:
+                return False
+            beginning = end
+        return True
+
+    def _moves(self, points: _Points, is_cyclic: bool) -> bool:
+        """Tell whether some points show a decay, or if `is_cyclic`, a restart."""
+        values = points.values
+        if len(values) < _MIN_POINTS_IN_PHASE:
+            return False
+        return bool((values[1:] > values[:-1]).any() if is_cyclic else values[-1] < values[0])
+
+    def _holds(self, points: _Points) -> bool:
+        return self._is_long(points) and bool(np.ptp(points.values) <= 2 * self._noise * self._peak)
+
+    def _is_long(self, points: _Points) -> bool:
+        """Tell whether some points span two logging intervals. One may be just a repeated row."""
+        return len(points.steps) > 1 and bool(np.ptp(points.steps) >= 2 * self._interval)
 
 
-def _first_peak(y: Array) -> int:
-    """Where the first rise ends. Between two looks, a later cycle may seem a little higher."""
-    falls = np.flatnonzero(y < np.maximum.accumulate(y) - 0.2 * y.max())
-    return int(y[: falls[0] if len(falls) else None].argmax())
+def _evaluate(shape: Shape, numbers: Numbers, steps: Ints | Floats) -> Floats:
+    trials = {name: np.asarray(value) for name, value in numbers.items()}
+    return shape.rates(trials, steps.astype(float))
 
 
-def _rounder(value: float, is_whole: bool) -> list[float]:
-    """With ever more digits."""
-    values = [float(f"{value:.{digits}g}") for digits in range(1, 10)]
-    return list(dict.fromkeys(round(it) if is_whole else it for it in values))
+def _roundings(value: float, is_place: bool) -> Iterator[float]:
+    """Yield a number with ever more digits. A place ends as the nearest whole step."""
+    max_digits = len(str(round(abs(value)))) if is_place else _MAX_DIGITS
+    roundings = [float(f"{value:.{digits}g}") for digits in range(1, max_digits + 1)]
+    if is_place:
+        roundings = [float(round(rounding)) for rounding in roundings]
+    yield from dict.fromkeys(roundings)

@@ -1,7 +1,8 @@
-"""`lrlog explain`."""
+"""`lrlog explain`, which says what the rates of one or more runs do."""
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import click
 import numpy as np
@@ -12,87 +13,137 @@ from lrlog.analysis.runs import RunLog
 from lrlog.cli import sources
 from lrlog.common.messages import printable
 
-_LISTED = 4  # proportional groups
+# This many groups that are multiples of another are named. The rest are counted.
+_MAX_LISTED_GROUPS = 4
+
+# Two series are proportional within this share of the peak, which allows for both being float32.
+_FLOAT_TOLERANCE = 2e-6
+
+# Their rounding is allowed on top of that, up to this share of the peak. With more, two short logs
+# of different rates would pass.
+_MAX_ROUNDING = 0.01
+
+
+@dataclass(frozen=True)
+class _ExplainedRun:
+    """A run, with an explanation for each of its series that is no multiple of an earlier one."""
+
+    run: RunLog
+    explanations: list[Explanation]
 
 
 def explain(names: Sequence[str], tags: Sequence[str], as_json: bool) -> None:
+    """Explain the runs at `names`, or the latest journal if there are no names."""
     names = names or [sources.latest_journal()]
     runs = [run for name in names for run in sources.load_runs(name, tags)]
     if as_json:
-        rows = [_as_json(run, it) for run in runs for it in explain_run(run).values()]
+        rows = [_as_json(run, found) for run in runs for found in explain_run(run).values()]
         click.echo(json.dumps(rows, indent=2))
-    else:
-        for line in sentences(runs[0]) if len(runs) == 1 else _compared(runs):
-            click.echo(printable(line))
+        return
+    lines = sentences(runs[0]) if len(runs) == 1 else _compare_runs(runs)
+    for line in lines:
+        click.echo(printable(line))
 
 
 def sentences(run: RunLog) -> Iterator[str]:
-    for tag, multiples in _proportional(run).items():
-        explanation = explain_curve(run.curves[tag], run.unit)
-        yield f"{tag} {explanation.summary}."
-        if multiples:
-            yield _multiples(multiples)
+    """Yield the lines that explain one run. Groups that are proportional share an explanation."""
+    for tag, factors in _proportional_groups(run).items():
+        explanation = explain_curve(run.curves[tag], run.unit, tag)
+        yield explanation.sentence
+        if factors:
+            yield _describe_multiples(factors)
         yield explanation.evidence
 
 
-def _compared(runs: list[RunLog]) -> Iterator[str]:
-    """A line for each run, and one for each set of runs that had one schedule."""
-    alike: list[tuple[RunLog, str | None, list[str]]] = []
+def _compare_runs(runs: Sequence[RunLog]) -> Iterator[str]:
+    """Yield a line for each run, and then lines that say which runs had the same schedule."""
+    families: list[list[_ExplainedRun]] = []
     for run in runs:
-        tags = list(_proportional(run))
-        found = [explain_curve(run.curves[tag], run.unit) for tag in tags]
-        summary = "; ".join(f"{tag} {it.summary}" for tag, it in zip(tags, found, strict=True))
-        yield f"{sources.short_name(run)}: {summary}."
-        words = summary if len(run.curves) == 1 and found[0].shape not in (None, "warmup") else None
-        same = (it for other, own, it in alike if (words and words == own) or _agree(run, other))
-        if (group := next(same, None)) is None:
-            alike.append((run, words, group := []))
-        group.append(sources.short_name(run))
-    if len(alike) == 1:
-        yield f"All {len(runs)} runs had the same schedule."
-    elif len(alike) == len(runs):
-        yield "No two runs had the same schedule."
-    else:
-        yield from (f"The same schedule: {', '.join(it)}." for *_, it in alike if len(it) > 1)
+        tags = _proportional_groups(run)
+        explanations = [explain_curve(run.curves[tag], run.unit, tag) for tag in tags]
+        text = " ".join(explanation.sentence for explanation in explanations)
+        yield f"{sources.short_name(run)}: {text}"
 
-
-def _agree(a: RunLog, b: RunLog) -> bool:
-    """Whether each series has the same points in both."""
-    pairs = zip(a.curves.values(), b.curves.values(), strict=False)
-    return len(a.curves) == len(b.curves) and all(_factor(*pair) == 1 for pair in pairs)
-
-
-def _proportional(run: RunLog) -> dict[str, dict[str, float]]:
-    """For each series of a shape of its own, the others that are multiples of it."""
-    firsts: dict[str, dict[str, float]] = {}
-    for tag in run.rate_tags:
-        for first, multiples in firsts.items():
-            if (factor := _factor(run.curves[first], run.curves[tag])) is not None:
-                multiples[tag] = factor
+        explained = _ExplainedRun(run, explanations)
+        for family in families:
+            if _had_same_schedule(family[0], explained):
+                family.append(explained)
                 break
         else:
-            firsts[tag] = {}
-    return firsts
+            families.append([explained])
+
+    if len(families) == 1:
+        yield f"All {len(runs)} runs had the same schedule."
+    elif len(families) == len(runs):
+        yield "No two runs had the same schedule."
+    else:
+        for family in families:
+            if len(family) > 1:
+                names = ", ".join(sources.short_name(member.run) for member in family)
+                yield f"The same schedule: {names}."
 
 
-def _factor(a: Curve, b: Curve) -> float | None:
-    if not np.array_equal(a.steps, b.steps) or not 0 < a.values.max() < np.inf:
+def _had_same_schedule(a: _ExplainedRun, b: _ExplainedRun) -> bool:
+    """Tell whether two runs have the same points, or a single series each of the same schedule."""
+    curves_a = list(a.run.curves.values())
+    curves_b = list(b.run.curves.values())
+    if len(curves_a) != len(curves_b):
+        return False
+    if all(_factor_between(*pair) == 1 for pair in zip(curves_a, curves_b, strict=True)):
+        return True
+
+    first = a.explanations[0]
+    second = b.explanations[0]
+    # A warmup alone does not show what would have followed it.
+    has_known_shape = first.shape == second.shape and first.shape not in (None, "warmup")
+    if len(curves_a) > 1 or a.run.unit != b.run.unit or not has_known_shape:
+        return False
+    if first.schedule == second.schedule:
+        return True
+    # The schedule of a rate that changes once an epoch lists the values of its log, and so differs
+    # if one run stopped early. In a step schedule, though, the later drops might have differed.
+    shorter, longer = sorted((curves_a[0], curves_b[0]), key=lambda curve: curve.steps[-1])
+    expected = longer.held_at(shorter.steps)
+    return first.shape != "step" and np.allclose(shorter.values, expected, _FLOAT_TOLERANCE, 0)
+
+
+def _proportional_groups(run: RunLog) -> dict[str, dict[str, float]]:
+    """Map each series that is no multiple of an earlier one to its multiples, with the factors."""
+    groups: dict[str, dict[str, float]] = {}
+    for tag in run.rate_tags:
+        for earlier_tag, factors in groups.items():
+            factor = _factor_between(run.curves[earlier_tag], run.curves[tag])
+            if factor is not None:
+                factors[tag] = factor
+                break
+        else:
+            groups[tag] = {}
+    return groups
+
+
+def _factor_between(a: Curve, b: Curve) -> float | None:
+    """Return the factor, to five digits, by which `b` is a multiple of `a`, or else None."""
+    peak_a = a.values.max()
+    peak_b = b.values.max()
+    if not np.array_equal(a.steps, b.steps) or not 0 < peak_a < np.inf:
         return None
-    factor = b.values.max() / a.values.max()
-    slack = 2e-6 * b.values.max() + 2 * (b.rounding + factor * a.rounding).clip(
-        0, 0.005 * b.values.max()
-    )
-    return float(f"{factor:.5g}") if (np.abs(b.values - factor * a.values) <= slack).all() else None
+    factor = peak_b / peak_a
+    # The rounding counts twice: at the point itself, and at the peaks that gave the factor.
+    rounding = 2 * (b.rounding + factor * a.rounding)
+    tolerance = _FLOAT_TOLERANCE * peak_b + np.minimum(rounding, _MAX_ROUNDING * peak_b)
+    is_proportional = (np.abs(b.values - factor * a.values) <= tolerance).all()
+    return float(f"{factor:.5g}") if is_proportional else None
 
 
-def _multiples(factors: dict[str, float]) -> str:
-    parts = [
-        f"{tag} is {'the same' if factor == 1 else f'{factor:g} times that'}"
-        for tag, factor in list(factors.items())[:_LISTED]
-    ]
-    if others := list(factors.values())[_LISTED:]:
-        parts.append(f"{len(others)} more are {min(others):g} to {max(others):g} times that")
-    return "; ".join(parts) + "."
+def _describe_multiples(factors: dict[str, float]) -> str:
+    """Say how some series relate to the series that has just been explained."""
+    clauses = []
+    for tag, factor in list(factors.items())[:_MAX_LISTED_GROUPS]:
+        clauses.append(f"{tag} is the same" if factor == 1 else f"{tag} is {factor:g} times that")
+    if unlisted := list(factors.values())[_MAX_LISTED_GROUPS:]:
+        factor_range = f"{min(unlisted):g} to {max(unlisted):g}"
+        clauses.append(f"{len(unlisted)} more are {factor_range} times that")
+    return "; ".join(clauses) + "."
 
 
 def _as_json(run: RunLog, explanation: Explanation) -> dict[str, object]:

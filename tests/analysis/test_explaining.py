@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ SHAPES = {
     "polynomial": lambda peak, n: s.Polynomial(peak, n, power=2),
     "exponential": lambda peak, n: s.Exponential(peak, n // 10, 0.7),
     "inverse-sqrt": lambda peak, n: s.InverseSqrt(peak, n // 10),
+    "inverse-time": lambda peak, n: s.InverseTime(peak, n // 10, 0.5),
     "step": lambda peak, n: s.Zaremba(peak, [n // 2 - 1, 4 * n // 5 - 1], 10),
     "restarts": lambda peak, n: s.CosineRestarts(peak, n // 5, cycle_mult=2),
     "warmup-stable-decay": lambda peak, n: s.WarmupStableDecay(peak, n, 0, n // 5),
@@ -40,8 +42,9 @@ def test_each_shape_is_named_and_its_schedule_gives_the_whole_curve(shape, warmu
 
 def test_an_unfinished_log_shows_where_its_schedule_ends():
     assert str(explained(s.Cosine(3e-4, 14_500).with_warmup(500), range(10, 9401, 10))) == (
-        "lr warms up for 500 updates to 0.0003, then follows a cosine to 0 at update 15,000.\n"
-        "The log ends at update 9,400. The fit is within 0.01% of the peak at all 940 points."
+        "lr, updates 10 to 9,400: warms up from 6e-06 to 0.0003 at update 500, then follows a "
+        "cosine to 9.8e-05. At this pace it would reach 0 at update 15,000.\n"
+        "The fit is within 0.01% of the peak at all 940 points."
     )
     assert explained(s.LinearWarmup(0.1, 500), range(100)).shape == "warmup"
 
@@ -88,7 +91,7 @@ def test_torchs_schedulers_are_named_also_when_they_are_stepped_by_epoch(build, 
 def test_on_thin_evidence_it_cannot_tell(rates):
     found = explained(rates.__getitem__, range(len(rates)))
     assert (found.shape, found.schedule, found.error) == (None, None, None)
-    assert "begins at 0.1" in str(found) and "cannot tell" in str(found)
+    assert re.search(r"(is|from|stays at) 0\.1\b", found.summary) and "cannot tell" in str(found)
 
 
 def test_the_stairs_that_rounding_makes_are_no_shape():
@@ -122,7 +125,8 @@ def test_a_thinned_and_rounded_log_in_any_form_never_gets_a_wrong_shape(seed):
 def test_the_command_tells_proportional_groups_in_one_sentence(command):
     rows = "".join(f"{i},{(rate := s.Linear(0.1, 50)(i))},{rate / 10},{rate}\n" for i in range(50))
     assert command("explain", file("a.csv", "step,lr/a,lr/b,lr/c\n" + rows)).splitlines()[:2] == [
-        "lr/a begins at 0.1, then falls in a line to 0 at update 50.",
+        "lr/a, updates 0 to 49: falls in a line from 0.1 to 0.002. "
+        "At this pace it would reach 0 at update 50.",
         "lr/b is 0.1 times that; lr/c is the same.",
     ]
 
@@ -145,4 +149,189 @@ def test_a_warmup_may_end_between_two_rows():
     true = s.Cosine(5e-5, 180).with_warmup(20)
     rows = [{"loss": 1, "learning_rate": true(n - 1), "epoch": n / 50} for n in range(5, 201, 5)]
     found = lrlog.explain(file("log", "".join(f"{row}\n" for row in rows)))["learning_rate"]
-    assert found.shape == "cosine" and "warms up for 3.2 rows" in str(found)
+    assert found.shape == "cosine" and "warms up from 1e-05 to 5e-05 at row 4," in str(found)
+    assert found.schedule(np.arange(40)) == pytest.approx(true(np.arange(4, 200, 5)), abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("rate", "steps", "shape", "sentence"),
+    [
+        (
+            s.Cosine(1e-4, 240),
+            range(60),
+            "cosine",
+            "updates 0 to 59: follows a cosine from 0.0001 to 8.6e-05. "
+            "At this pace it would reach 0 at update 240.",
+        ),
+        (
+            s.Cosine(6e-4, 380, 6e-5).with_warmup(20),
+            range(200, 401),
+            "cosine",
+            "updates 200 to 400: follows a cosine from 0.00035 to 6e-05.",
+        ),
+        (
+            s.Linear(1e-3, 900).with_warmup(100),
+            range(800, 1001, 10),
+            "linear",
+            "updates 800 to 1,000: falls in a line from 0.00022 to 0.",
+        ),
+        (
+            s.LinearWarmup(1e-3, 500),
+            range(10, 51, 10),
+            "warmup",
+            "updates 10 to 50: warms up from 2e-05 to 0.0001, and is still rising.",
+        ),
+        (
+            s.LinearWarmup(1e-3, 500),
+            range(300, 701, 10),
+            "constant",
+            "updates 300 to 700: rises from 0.0006 to 0.001 at update 500, then stays there.",
+        ),
+        (
+            s.Piecewise([9, 19, 29, 39, 49, 59], [1e-2, 2e-3, 4e-4, 8e-5, 1e-4, 2e-5, 4e-6]),
+            range(70),
+            "step",
+            "updates 0 to 69: drops from 0.01 to 0.002 at update 10, to 0.0004 at update 20, "
+            "to 8e-05 at update 30, then rises to 0.0001 at update 40, then drops to 2e-05 at "
+            "update 50, to 4e-06 at update 60, and is constant otherwise.",
+        ),
+        (
+            s.Zaremba(0.1, [999], 10),
+            range(19, 2000, 20),
+            "step",
+            "updates 19 to 1,999: drops from 0.1 to 0.01 by update 1,019, "
+            "and is constant otherwise.",
+        ),
+        (
+            lambda step: 0.05 * (1 + np.cos(np.pi * step / 20)),
+            range(41),
+            None,
+            "updates 0 to 40: falls from 0.1 to 0 at update 20, then rises to 0.1.",
+        ),
+        (
+            s.Chain([s.Linear(0, 10, 0.1), 0.1, s.Linear(0.02, 50, 0.01)], [10, 50]),
+            range(101),
+            None,
+            "updates 0 to 100: rises from 0 to 0.1 at update 10, then holds until update 49, "
+            "then drops to 0.02 at update 50, then falls to 0.01.",
+        ),
+        (
+            s.WarmupStableDecay(3e-4, 1000, 100, 200, 3e-5),
+            range(0, 1200, 7),
+            "warmup-stable-decay",
+            "updates 0 to 1,197: warms up from 0 to 0.0003 at update 100, then holds until update "
+            "800, then falls in a line to 3e-05 at update 1,000, then stays there.",
+        ),
+        (
+            lambda step: 0.1 * 0.9 ** (step // 50),
+            range(1000),
+            "exponential",
+            "updates 0 to 999: decays exponentially from 0.1 to 0.014, by a factor of 0.9 every "
+            "50 updates, holding each value for 50 updates.",
+        ),
+        (
+            s.CosineRestarts(0.1, 300, 0.001),
+            range(700),
+            "restarts",
+            "updates 0 to 699: follows cosines between 0.1 and 0.001, restarts at update 300 and "
+            "at update 600, and ends at 0.076.",
+        ),
+        (
+            s.Polynomial(0.1, 100, power=1),
+            range(101),
+            "linear",
+            "updates 0 to 100: falls in a line from 0.1 to 0.",
+        ),
+    ],
+)
+def test_the_sentence_says_what_the_log_shows(rate, steps, shape, sentence):
+    found = explained(rate, steps)
+    assert (found.shape, found.sentence) == (shape, f"lr, {sentence}")
+
+
+def test_a_tail_that_is_several_times_off_is_no_fit_though_it_is_within_1_percent_of_the_peak():
+    decay = s.Exponential(0.01, 10, 0.5)
+    assert explained(decay, range(100)).shape == "exponential"
+    found = explained(lambda step: decay(step) + 6e-5 * (step / 99) ** 4, range(100))
+    assert found.shape is None and "rises to 7e-05" in found.summary
+
+
+def test_any_number_of_cuts_on_a_plateau_is_a_step_schedule():
+    cuts = np.cumsum(random.Random(0).choices(range(3, 30), k=60)).tolist()
+    found = explained(s.Zaremba(0.1, cuts, 1 / 0.9), range(cuts[-1] + 9))
+    assert found.shape == "step"
+    assert f"drops 58 more times to 0.00018 at update {cuts[-1] + 1:,}" in found.summary
+
+
+def test_a_rate_that_is_printed_as_zero_is_not_called_zero():
+    rows = "".join(f"{step},{s.Cosine(3e-4, 100, 2e-5)(step):.4f}\n" for step in range(100))
+    found = lrlog.explain(file("a.csv", "step,lr\n" + rows))["lr"]
+    assert found.summary == "falls from 0.0003 to under 5e-05"
+
+
+def table_by_epoch(rates, first_epoch=0, digits=".5g"):
+    rows = "".join(f"{epoch},{rate:{digits}}\n" for epoch, rate in enumerate(rates, first_epoch))
+    return lrlog.explain(file("results.csv", "epoch,lr\n" + rows))["lr"]
+
+
+@pytest.mark.parametrize("start", [0.0, 0.1], ids=["weights", "biases"])
+@pytest.mark.parametrize("lags", [False, True], ids=["new", "old"])
+@pytest.mark.parametrize(("batches", "first_epoch"), [(200, 1), (200, 0), (7, 1)])
+@pytest.mark.parametrize("shape", ["linear", "cosine"])
+def test_a_warmup_times_a_decay_is_named_as_ultralytics_logs_it(
+    shape, batches, first_epoch, lags, start
+):
+    decay, warmup = (s.Linear if shape == "linear" else s.Cosine)(0.01, 100, 1e-4), 3 * batches
+    warmup, rates = max(warmup, 100), []
+    for epoch in range(100):
+        last_batch = (epoch + 1) * batches - 1
+        is_late = lags and epoch * batches > warmup
+        rates.append(np.interp(last_batch, [0, warmup], [start, decay(epoch - is_late)]))
+    found = table_by_epoch(rates, first_epoch)
+    assert found.shape == shape and "holds" not in found.summary
+    assert found.summary.startswith("comes down from" if start else "warms up from")
+    assert found.schedule(np.arange(100) + first_epoch) == pytest.approx(rates, abs=1e-5)
+
+
+def test_the_epoch_means_of_a_warmup_and_a_cosine_are_named():
+    by_update = s.Cosine(1e-3, 95 * 500, 1e-6).with_warmup(5 * 500)(np.arange(100 * 500))
+    found = table_by_epoch(by_update.reshape(100, 500).mean(axis=1), digits="")
+    assert found.shape == "cosine"
+    assert found.summary.startswith("warms up from 9.98e-05 to 0.001 at epoch 5, then follows a c")
+
+
+def test_epoch_means_of_a_step_schedule_are_steps_despite_their_last_bits():
+    rates = [sum([1e-4 if epoch < 20 else 1e-5] * (n := 900 + epoch)) / n for epoch in range(30)]
+    assert len(set(rates)) > 2
+    found = table_by_epoch(rates, digits="")
+    assert found.summary == "drops from 0.0001 to 1e-05 at epoch 20, and is constant otherwise"
+
+
+def test_a_quadratic_warmup_and_a_flat_tail_are_named_as_yolox_has_them():
+    cosine = s.Cosine(0.01, 2800, 5e-4)
+
+    def rate(step):
+        return 0.01 * (step / 50) ** 2 if step < 50 else cosine(step - 50)
+
+    found = explained(rate, range(0, 3000, 10))
+    assert (found.shape, found.summary) == (
+        "cosine",
+        "warms up from 0 to 0.01 at update 50, then follows a cosine to 0.0005 at update 2,850, "
+        "then stays there",
+    )
+    assert found.schedule(np.arange(0, 3000, 10)) == pytest.approx(
+        [rate(step) for step in range(0, 3000, 10)], abs=1e-5
+    )
+
+
+def test_a_warmup_by_update_may_precede_a_decay_by_epoch():
+    cosine = s.Cosine(0.1, 30)
+    found = explained(lambda step: min(step / 100, 1) * cosine(step // 400), range(0, 12_000, 10))
+    assert found.shape == "cosine"
+    assert found.summary.startswith("warms up from 0 to 0.1 at update 100, then follows a cosine")
+
+
+def test_runs_that_are_stepped_by_epoch_had_one_schedule_though_one_stopped_early(command):
+    for name, epochs, steps in (("a", 20, 200), ("b", 20, 125), ("c", 30, 200)):
+        journal(name, lambda step, epochs=epochs: s.Cosine(0.1, epochs)(step // 10), range(steps))
+    assert command("explain", ".").splitlines()[3] == "The same schedule: a.jsonl, b.jsonl."

@@ -1,0 +1,135 @@
+"""Describes a curve that no shape fits: where it rises, holds, falls and drops."""
+
+import numpy as np
+
+from lrlog.analysis.curves import Curve, Ints
+from lrlog.analysis.stairs import are_clear_changes, are_same, level_starts
+from lrlog.analysis.wording import Landmark, Stage, When, counted, narrate, rate_words
+
+# What the rate does from one point to the next. The sign is the direction.
+_DROP = -2
+_FALL = -1
+_HOLD = 0
+_RISE = 1
+_JUMP = 2
+_VERBS = {_DROP: "drops", _FALL: "falls", _HOLD: None, _RISE: "rises", _JUMP: "jumps"}
+
+# A sentence of more stages is too long to read.
+_MAX_STAGES = 8
+
+# A hold is mentioned if it lasts this share of the log, which is about what shows in a chart.
+_MIN_SHARE_OF_HOLD = 0.05
+
+# A change is a drop or a jump if it is at least a fifth of the higher rate, and four times the
+# changes on either side. A smooth decay has no such change, however sparse its log.
+_MIN_SUDDEN_SHARE = 0.2
+_MIN_TIMES_NEIGHBOURS = 4
+
+
+def describe_course(curve: Curve, unit: str) -> str:
+    """Say what a curve does, from its points alone. The text has its highest and lowest value."""
+    is_finite = np.isfinite(curve.values)
+    if is_finite.all():
+        return _describe_finite(curve, unit)
+    if not is_finite.any():
+        return "is never a finite number"
+    left_out = curve.steps[~is_finite]
+    return (
+        f"{_describe_finite(curve[is_finite], unit)}. That leaves out "
+        f"{counted(len(left_out), 'point')} without a finite value, from {unit} {left_out[0]:,} on"
+    )
+
+
+def _describe_finite(curve: Curve, unit: str) -> str:
+    """Describe a curve in as much detail as fits into a sentence."""
+    start = Landmark.of(curve, 0)
+    if len(level_starts(curve)) == 1:
+        (rate,) = rate_words([start])
+        if start.hidden_below:
+            return f"is printed as 0, so it is {rate}"
+        return f"stays at {rate}" if len(curve) > 1 else f"is {rate}"
+
+    is_unchanged = are_same(curve.values[1:], curve.values[:-1])
+    directions = np.where(is_unchanged, _HOLD, np.sign(np.diff(curve.values))).astype(int)
+    changes = np.flatnonzero(~is_unchanged)
+
+    detailed_moves = _with_sudden_changes(curve, directions)
+    detailed_gaps = np.sort(np.concatenate([changes, _gaps_of_long_holds(curve)]))
+    for moves, gaps in ((detailed_moves, detailed_gaps), (directions, changes)):
+        last_gaps = _last_gaps_of_stages(moves, gaps)
+        if len(last_gaps) <= _MAX_STAGES:
+            stages = [_stage(curve, gap, moves[gap]) for gap in last_gaps]
+            if moves[last_gaps[-1]] not in (_DROP, _JUMP):
+                stages[-1] = Stage(stages[-1].verb, Landmark.of(curve, -1))
+            return narrate(start, stages, unit)
+
+    turns = directions[_last_gaps_of_stages(directions, changes)]
+    return _describe_extremes(curve, turns, unit)
+
+
+def _with_sudden_changes(curve: Curve, directions: Ints) -> Ints:
+    """Mark the falls that are drops, and the rises that are jumps. Gap `i` follows point `i`."""
+    sizes = np.abs(np.diff(curve.values))
+    padded = np.pad(sizes, 1)
+    larger_neighbour = np.maximum(padded[:-2], padded[2:])
+    higher_rate = np.maximum(np.abs(curve.values[1:]), np.abs(curve.values[:-1]))
+    is_sudden = (
+        (sizes >= _MIN_SUDDEN_SHARE * higher_rate)
+        & (sizes >= _MIN_TIMES_NEIGHBOURS * larger_neighbour)
+        & are_clear_changes(curve, np.arange(1, len(curve)))
+    )
+    # The first gap may hold a whole warmup, and a lone gap has nothing to be compared with.
+    if directions[0] == _RISE or len(curve) == 2:
+        is_sudden[0] = False
+    return np.where(is_sudden, 2 * directions, directions)
+
+
+def _gaps_of_long_holds(curve: Curve) -> Ints:
+    """Return the last gap of each hold that is worth mentioning.
+
+    A hold must begin or end with a clear change. Otherwise it may come from rounding.
+    """
+    starts = level_starts(curve)
+    ends = np.append(starts[1:], len(curve)) - 1
+    is_long = curve.steps[ends] - curve.steps[starts] >= _MIN_SHARE_OF_HOLD * np.ptp(curve.steps)
+    is_clear = are_clear_changes(curve, starts[1:])
+    has_clear_edge = np.append(False, is_clear) | np.append(is_clear, False)
+    last_gaps: Ints = ends[is_long & has_clear_edge] - 1
+    return last_gaps
+
+
+def _last_gaps_of_stages(moves: Ints, gaps: Ints) -> Ints:
+    """Group `gaps` into runs of one kind of move, and return the last gap of each run.
+
+    Each drop and each jump is a stage by itself.
+    """
+    kinds = moves[gaps]
+    ends_stage = np.append(kinds[1:] != kinds[:-1], True) | np.isin(kinds, (_DROP, _JUMP))
+    last_gaps: Ints = gaps[ends_stage]
+    return last_gaps
+
+
+def _stage(curve: Curve, last_gap: int, move: int) -> Stage:
+    """Make the stage that ends with the gap `last_gap`."""
+    index = last_gap + 1
+    if move == _HOLD:
+        is_end_known = curve.steps[index] + 1 in curve.steps[index + 1 : index + 2]
+        end = Landmark.of(curve, index, When.AT if is_end_known else When.NEAR)
+    else:
+        end = Landmark.of_change(curve, index)
+    return Stage(_VERBS[move], end)
+
+
+def _describe_extremes(curve: Curve, turns: Ints, unit: str) -> str:
+    """Sum up a curve that turns too often to list. `turns` has the direction of each stretch."""
+    highest = Landmark.of(curve, int(curve.values.argmax()), When.AT)
+    lowest = Landmark.of(curve, int(curve.values.argmin()), When.AT)
+    first_rate, last_rate = rate_words([Landmark.of(curve, 0), Landmark.of(curve, -1)])
+    highest_rate, lowest_rate = rate_words([highest, lowest])
+    rises = counted(turns.tolist().count(_RISE), "time")
+    falls = counted(turns.tolist().count(_FALL), "time")
+    return (
+        f"rises {rises} and falls {falls} on its way from {first_rate} to {last_rate}. "
+        f"Its highest point is {highest_rate} {highest.place(unit)}, "
+        f"and its lowest is {lowest_rate} {lowest.place(unit)}"
+    )

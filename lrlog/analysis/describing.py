@@ -1,0 +1,302 @@
+"""Describes a curve whose shape is known.
+
+The fit supplies the verbs, and says roughly where one phase gives way to the next. The rates and
+steps in the sentence are those of logged points. There are two exceptions: a corner between two
+points is given if the points fix it to the step, and where the decay would end is given as a
+projection.
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+from lrlog.analysis.course import describe_course
+from lrlog.analysis.curves import Curve
+from lrlog.analysis.fitting import Fit
+from lrlog.analysis.guessing import covers_start, first_peak
+from lrlog.analysis.shapes import MIN_RESTART_RISE, Phase, Ramp, Restarts
+from lrlog.analysis.stairs import Stairs, Timeline, are_clear_changes, are_same
+from lrlog.analysis.wording import (
+    Landmark,
+    Stage,
+    When,
+    counted,
+    format_rate,
+    narrate,
+    rate_words,
+)
+
+# A place is known to the step if it is uncertain by less than this. Half a step would do if the
+# estimate of the uncertainty were exact.
+_MAX_STEP_UNCERTAINTY = 0.25
+
+# A phase has up to three numbers of its own, so it takes four points to confirm its form. Only
+# then can the form be trusted to locate a corner between two points.
+_POINTS_TO_CONFIRM = 4
+
+# A projected step or rate is left out if it is uncertain by more than this share of itself.
+_MAX_PROJECTION_UNCERTAINTY = 0.1
+
+# A final rate below this share of the peak is as good as 0, and need not be known more precisely.
+_LOW_END = 0.01
+
+# A power or a factor is given to three digits, so it must be known to this share of itself.
+_MAX_DETAIL_UNCERTAINTY = 1e-3
+
+# Up to this many drops or restarts in a row are listed one by one.
+_MAX_LISTED = 5
+
+# Stairs that change direction more often than this are summed up, and not listed.
+_MAX_TURNS = 4
+
+
+def describe_fit(timeline: Timeline, fit: Fit, unit: str) -> str:
+    """Say what a curve does that a smooth shape fits."""
+    return _FitDescriber(timeline, fit, unit).describe()
+
+
+def describe_even_stairs(
+    curve: Curve, stairs: Stairs, timeline: Timeline, fit: Fit, unit: str
+) -> str:
+    """Say what a curve does whose levels follow a smooth shape."""
+    describer = _FitDescriber(timeline, fit, unit)
+    about = "" if timeline.is_exact else "about "
+    remark = f", holding each value for {about}{counted(timeline.period, unit)}"
+    if not stairs.warmup:
+        return describer.describe(remark)
+    return describer.describe(remark, Landmark.of(curve, 0), _warmup_of(curve, stairs, unit))
+
+
+def describe_stairs(curve: Curve, stairs: Stairs, unit: str) -> str:
+    """Say where a step schedule drops or rises, and to what."""
+    runs = [
+        (is_drop, list(indices))
+        for is_drop, indices in itertools.groupby(
+            stairs.starts[1:].tolist(),
+            key=lambda index: bool(curve.values[index] < curve.values[index - 1]),
+        )
+    ]
+    if len(runs) - 1 > _MAX_TURNS:
+        return describe_course(curve, unit)
+
+    stages = _warmup_of(curve, stairs, unit)
+    for is_drop, indices in runs:
+        verb = "drops" if is_drop else "rises"
+        listed = indices if len(indices) <= _MAX_LISTED else indices[:2]
+        stages += [Stage(verb, Landmark.of_change(curve, index)) for index in listed]
+        if unlisted := len(indices) - len(listed):
+            last = Landmark.of_change(curve, indices[-1])
+            stages.append(Stage(f"{verb} {unlisted:,} more times", last))
+    return f"{narrate(Landmark.of(curve, 0), stages, unit)}, and is constant otherwise"
+
+
+def _warmup_of(curve: Curve, stairs: Stairs, unit: str) -> list[Stage]:
+    """Return the stage of the smooth warmup before some stairs, or no stage if there is none."""
+    if not stairs.warmup:
+        return []
+    opening = curve[: stairs.starts[1]]
+    return _FitDescriber(Timeline(opening, opening.steps), stairs.warmup, unit).stages()[:1]
+
+
+class _FitDescriber:
+    """Finds the logged points at which the phases of a fit end, and puts them into words."""
+
+    def __init__(self, timeline: Timeline, fit: Fit, unit: str) -> None:
+        self._timeline = timeline
+        self._curve = timeline.curve
+        self._positions = timeline.positions
+        self._fit = fit
+        self._unit = unit
+        self._top = first_peak(self._curve.values)
+        self._phases = list(fit.shape.body.phases)
+        if "start" in fit.numbers:
+            self._phases.insert(0, Phase(self._warmup_verb(), "warmup"))
+
+    def describe(
+        self, remark: str = "", start: Landmark | None = None, earlier: list[Stage] | None = None
+    ) -> str:
+        """Write the description.
+
+        Args:
+            remark: A clause that follows the stages.
+            start: The first point of the log, if that comes before the fitted points.
+            earlier: The stages from `start` to the fitted points.
+        """
+        start = start or Landmark.of(self._curve, 0)
+        stages = [*(earlier or []), *self.stages()]
+        if self._peaks_within_warmup():
+            decay = f"{self._fit.shape.name} decay"
+            course = describe_course(self._curve, self._unit)
+            return f"{course}, as a warmup does that is multiplied by a {decay}{remark}"
+        if isinstance(self._fit.shape.body, Restarts):
+            opening = f"{narrate(start, stages[:-1], self._unit)}, then " if stages[:-1] else ""
+            return f"{opening}{self._describe_restarts()}{remark}"
+
+        text = narrate(start, stages, self._unit)
+        if not self._fit.shape.body.phases and self._is_rising_at_end():
+            text += ", and is still rising"
+        return f"{text}{self._exponential_factor()}{remark}{self._projection()}"
+
+    def stages(self) -> list[Stage]:
+        """Return a stage for each phase that the log shows, and one for a hold at its end."""
+        last_point = Landmark.of(self._curve, -1)
+        stages: list[Stage] = []
+        for index, phase in enumerate(self._phases):
+            verb = self._verb_of(phase)
+            is_last = index == len(self._phases) - 1
+            if phase.end is None or (is_last and not self._holds_after(phase.end)):
+                return [*stages, Stage(verb, last_point)]
+            stages.append(Stage(verb, self._corner(index)))
+        return [*stages, Stage(None, last_point)]
+
+    def _warmup_verb(self) -> str:
+        """Call a rise a warmup only if the log shows that the run began with it."""
+        if not self._top:
+            return "comes down"
+        return "warms up" if covers_start(self._positions) else "rises"
+
+    def _verb_of(self, phase: Phase) -> str | None:
+        if phase.end == "total" and self._is_precise("power"):
+            return f"{phase.verb} of power {self._fit.numbers['power']:.3g}"
+        return phase.verb
+
+    def _holds_after(self, place: str) -> bool:
+        """Tell whether the log ends with a constant rate, over at least two points from `place`."""
+        tail = self._curve.values[self._positions >= round(self._fit.numbers[place], 3)]
+        return len(tail) > 1 and bool(are_same(tail, tail[-1]).all())
+
+    def _is_rising_at_end(self) -> bool:
+        """Tell whether the last point is still on the ramp of the warmup."""
+        is_on_ramp = self._fit.numbers["warmup"] >= self._positions[-1]
+        return bool(is_on_ramp and self._curve.values[-1] > self._curve.values[-2])
+
+    def _peaks_within_warmup(self) -> bool:
+        """Tell whether the decay outweighs the warmup, so that the rate falls before that ends."""
+        if self._fit.shape.ramp is not Ramp.TIMES_DECAY or not self._top:
+            return False
+        return bool(self._positions[self._top + 1] < self._fit.numbers["warmup"] - 1)
+
+    def _corner(self, phase_index: int) -> Landmark:
+        """Return the landmark at which a phase ends."""
+        phase = self._phases[phase_index]
+        assert phase.end is not None
+        place = self._fit.numbers[phase.end]
+        index = self._nearest_point(phase_index, place)
+        if not self._is_corner_known(phase_index):
+            return Landmark.of(self._curve, index, self._when(phase, index, place))
+        if self._positions[index] == place:
+            return Landmark.of(self._curve, index, When.AT)
+        # Between two points. A hold has a logged rate, and any other phase a fitted one.
+        is_held = phase.verb is None or phase_index == len(self._phases) - 1
+        step = self._timeline.step_at(place)
+        if is_held:
+            logged = Landmark.of(self._curve, index)
+            return Landmark(step, logged.rate, When.AT, logged.hidden_below)
+        return Landmark(step, float(self._fit.rates(np.array([place]))[0]), When.AT)
+
+    def _nearest_point(self, phase_index: int, place: float) -> int:
+        """Return the index of the point that is nearest to a corner, and has the corner's rate.
+
+        That is the first peak for a warmup, the held rate for a hold, and the last rate for the
+        phase before a final hold. Several points may have it, because of rounding.
+        """
+        phase = self._phases[phase_index]
+        values = self._curve.values
+        distances = np.abs(self._positions - place)
+        if phase_index == len(self._phases) - 1:
+            rate = values[-1]
+        elif phase.verb is None or (phase.end == "warmup" and self._top):
+            rate = values[self._top]
+        else:
+            return int(distances.argmin())
+        return int(np.where(are_same(values, rate), distances, math.inf).argmin())
+
+    def _is_corner_known(self, phase_index: int) -> bool:
+        """Tell whether the points fix the end of a phase to the step."""
+        name = self._phases[phase_index].end
+        assert name is not None
+        # This warmup may still be under way after the peak, or have ended before it.
+        is_peak_elsewhere = name == "warmup" and self._fit.shape.ramp is Ramp.TIMES_DECAY
+        if is_peak_elsewhere or not self._is_known_to_the_step(name):
+            return False
+
+        corners = [
+            self._fit.numbers[phase.end] if phase.end else math.inf for phase in self._phases
+        ]
+        edges = [-math.inf, *corners]
+        for index in range(phase_index, min(phase_index + 2, len(self._phases))):
+            is_inside = (self._positions > edges[index]) & (self._positions < edges[index + 1])
+            if self._phases[index].verb and is_inside.sum() < _POINTS_TO_CONFIRM:
+                return False
+        return True
+
+    def _is_known_to_the_step(self, name: str) -> bool:
+        return (
+            self._fit.is_exact
+            and self._timeline.is_exact
+            and float(self._fit.numbers[name]).is_integer()
+            and self._fit.uncertainty.get(name, math.inf) < _MAX_STEP_UNCERTAINTY
+        )
+
+    def _when(self, phase: Phase, index: int, place: float) -> When:
+        """Say how the point at `index` is related to a corner that the fit does not fix."""
+        neighbours = self._positions[max(index - 1, 0) : index + 2]
+        is_dense = self._timeline.is_exact and (np.diff(neighbours) == 1).all()
+        # A move ends with the change that leads to the point, and a hold with the change after it.
+        change = index if phase.verb else index + 1
+        is_sharp = are_clear_changes(self._curve, np.array([change]))[0]
+        if is_dense and is_sharp:
+            return When.AT
+        if phase.verb and self._positions[index] >= place:
+            return When.BY
+        return When.NEAR
+
+    def _describe_restarts(self) -> str:
+        """Say between which rates the cycles run, and where they restart."""
+        cycles = self._curve[self._top :]
+        rises = np.flatnonzero(np.diff(cycles.values) > MIN_RESTART_RISE * cycles.values[:-1]) + 1
+        restarts = [Landmark.of_change(cycles, index) for index in rises.tolist()]
+        if self._timeline.period > 1:
+            when = When.AT if self._timeline.is_exact else When.BY
+            restarts = [Landmark.of(cycles, index, when) for index in rises.tolist()]
+        places = [restart.place(self._unit) for restart in restarts]
+        if len(places) > _MAX_LISTED:
+            listing = f"{len(places):,} times, first {places[0]} and last {places[-1]}"
+        else:
+            listing = " and ".join(places)
+
+        indices = (int(cycles.values.argmax()), int(cycles.values.argmin()), -1)
+        highest, lowest, last = rate_words([Landmark.of(cycles, index) for index in indices])
+        cosines = f"follows cosines between {highest} and {lowest}"
+        return f"{cosines}, restarts {listing}, and ends at {last}"
+
+    def _is_precise(self, name: str) -> bool:
+        """Tell whether the fit has a number of this name, and knows it to three digits."""
+        uncertainty = self._fit.uncertainty.get(name, math.inf)
+        return uncertainty <= _MAX_DETAIL_UNCERTAINTY * self._fit.numbers.get(name, 0)
+
+    def _exponential_factor(self) -> str:
+        """Give the pace of an exponential decay, or nothing if three digits do not show it."""
+        if not self._is_precise("factor") or not self._timeline.is_exact:
+            return ""
+        factor = f"{self._fit.numbers['factor']:.3g}"
+        period = counted(self._fit.numbers["period"] * self._timeline.period, self._unit)
+        if factor == "1":
+            return ""
+        return f", by a factor of {factor} every {period.removeprefix('1 ')}"
+
+    def _projection(self) -> str:
+        """Say where a decay would end that is under way at the last point, if the points tell."""
+        numbers = self._fit.numbers
+        if "total" not in numbers or round(numbers["total"]) <= self._positions[-1]:
+            return ""
+        if format_rate(numbers["end"]) == format_rate(self._curve.values[-1]):
+            return ""
+        sizes = {"total": numbers["total"], "end": max(numbers["end"], _LOW_END * numbers["peak"])}
+        for name, size in sizes.items():
+            if self._fit.uncertainty.get(name, 0) > _MAX_PROJECTION_UNCERTAINTY * size:
+                return ""
+        when = When.AT if self._is_known_to_the_step("total") else When.NEAR
+        end = Landmark(self._timeline.step_at(numbers["total"]), numbers["end"], when)
+        return f". At this pace it would reach {format_rate(end.rate)} {end.place(self._unit)}"
