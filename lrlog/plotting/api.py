@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lrlog.common.arguments import flag, positive
 from lrlog.common.messages import suggesting
 from lrlog.common.packages import needs_extra
+from lrlog.loading.locating import Source
 from lrlog.plotting.runs import PlotOptions, chart_of_runs
 
 if TYPE_CHECKING:
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 
 @suggesting
 def plot(
-    source: Any,
-    *more_sources: Any,
+    source: Source,
+    *more_sources: Source,
     tags: str | Collection[str] | None = None,
     epochs: bool = False,
     steps_per_epoch: float | None = None,
@@ -30,7 +31,8 @@ def plot(
     `matplotlib.pyplot.show()`. This function needs the `plot` extra.
 
     Args:
-        source: Anything that `lrlog.check` takes, or a folder with several runs.
+        source: Anything that `lrlog.check` takes, such as a logger or the path of a log. A folder
+            may hold several runs.
         *more_sources: Further runs for the same chart.
         tags: The series to draw. The default is the same as for `lrlog.read`.
         epochs: Whether the x axis counts epochs instead of steps.

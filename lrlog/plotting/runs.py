@@ -13,7 +13,8 @@ from lrlog.analysis.explaining import explain_run
 from lrlog.analysis.runs import RunLog
 from lrlog.charts.chart import Chart
 from lrlog.common.credentials import redact
-from lrlog.loading import finding
+from lrlog.loading import finding, pipes
+from lrlog.loading.locating import Source
 from lrlog.plotting.lines import MAX_POINTS, NamedCurve, lines_of, sample_schedule
 from lrlog.readers.base import Progress
 
@@ -44,7 +45,7 @@ class _RunToDraw:
 
 
 def chart_of_runs(
-    sources: Sequence[object], options: PlotOptions, progress: Progress = iter
+    sources: Sequence[Source], options: PlotOptions, progress: Progress = iter
 ) -> Chart:
     """Read every run at each of `sources`, and put their curves on one chart.
 
@@ -54,9 +55,10 @@ def chart_of_runs(
         progress: Wraps the batches that are read, so that a command can show a progress bar.
     """
     runs: list[_RunToDraw] = []
-    for position, source in enumerate(sources, start=1):
-        runs += _read_source(source, position, options, progress)
-    _check_tags_were_found(runs, sources[0], options.tags)
+    with pipes.keeping_copies():  # The check of the tags may read standard input a second time.
+        for position, source in enumerate(sources, start=1):
+            runs += _read_source(source, position, options, progress)
+        _check_tags_were_found(runs, sources[0], options.tags)
 
     x_labels = sorted({run.x_label for run in runs})
     if len(x_labels) > 1:
@@ -74,7 +76,7 @@ def chart_of_runs(
 
 
 def _read_source(
-    source: object, position: int, options: PlotOptions, progress: Progress
+    source: Source, position: int, options: PlotOptions, progress: Progress
 ) -> list[_RunToDraw]:
     """Read the runs at a source. A lone run is named as the user wrote it, others by address."""
     source_name = _name_of_source(source, position)
@@ -87,7 +89,7 @@ def _read_source(
     return runs
 
 
-def _name_of_source(source: object, position: int) -> str:
+def _name_of_source(source: Source, position: int) -> str:
     if isinstance(source, str | os.PathLike):
         return redact(os.fspath(source))
     return f"run {position}"
@@ -145,7 +147,7 @@ def _fitted_curves(run: RunLog) -> Iterator[NamedCurve]:
             yield NamedCurve(f"{tag}, fitted ({explanation.shape})", fit[fit.steps >= steps[0]])
 
 
-def _check_tags_were_found(runs: list[_RunToDraw], source: object, tags: Collection[str]) -> None:
+def _check_tags_were_found(runs: list[_RunToDraw], source: Source, tags: Collection[str]) -> None:
     """Raise the error that lists a log's names, if no run has a series that was asked for."""
     found_tags = {named.label for run in runs for named in run.curves}
     for tag in sorted(tags):

@@ -101,7 +101,7 @@ def test_epochs_on_the_axis_allow_for_a_last_one_cut_short():
         ("plot --lgo", "--log"),
         ("plot", "no journal in"),
         ("plot nowhere", "no such journal or folder"),
-        ("plot recipe.yaml", "has no points in a series that is named like a rate"),
+        ("plot recipe.yaml", "recipe.yaml has no curve"),
         ("plot empty", "holds no run"),
         ("plot run.jsonl --tag lr", "its names are: learning_rate"),
         ("plot run.jsonl --log", "no positive value"),

@@ -1,5 +1,7 @@
 """`lrlog.plot`, read back from the Matplotlib axes that it returns."""
 
+import io
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -92,3 +94,17 @@ def test_a_mistake_names_its_cause_and_leaves_no_figure(options, error, message)
 def test_a_list_of_paths_is_not_taken_for_points():
     with pytest.raises(TypeError, match=r"lrlog\.plot\(\*paths\)"):
         lrlog.plot([journal("run", halving)])
+
+
+def test_it_draws_a_logger_that_is_still_open():
+    with lrlog.Recorder([]) as log:
+        for step in range(60):
+            log.record(step, halving(step))
+        steps, rates = lrlog.plot(log).lines[0].get_data()
+    assert np.interp([49.5, 50], steps, rates).tolist() == [1, 0.5]
+
+
+def test_a_missing_tag_lists_the_names_that_standard_input_had(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"step,lr,loss\n0,1,5\n1,2,4\n")))
+    with pytest.raises(ValueError, match=r"'rate'.*loss"):
+        lrlog.plot("-", tags=["lr", "rate"])
