@@ -1,4 +1,4 @@
-"""lrlog beside what the program already logs: its rows, its writers and the status of its runs."""
+"""lrlog beside the script's MLflow runs: which run gets the points, and the status it ends with."""
 
 import random
 import subprocess
@@ -117,9 +117,11 @@ def test_starting_an_mlflow_run_uses_none_of_the_programs_random_numbers(mlflow_
 
 
 def test_mlflow_keeps_every_point_when_the_clock_steps_back(mlflow_store, monkeypatch):
-    clock = iter([500.0, 501.0, 100.0, 101.0])
-    monkeypatch.setattr(lrlog.recording.recorder, "now", lambda: next(clock))
-    train(sink := lrlog.MLflowSink())
+    real = time.time
+    with lrlog.Recorder(sink := lrlog.MLflowSink()) as log:
+        for (step, rate), lag in zip(CURVE, (0, 0, 400, 400), strict=True):
+            monkeypatch.setattr(time, "time", lambda lag=lag: real() - lag)
+            log.record(step, rate)
     assert pairs(lrlog.read(sink)) == CURVE
 
 
@@ -127,7 +129,6 @@ def test_a_resume_into_mlflow_from_a_clock_that_is_behind_is_read_whole(mlflow_s
     run_id, real = mlflow.start_run().info.run_id, time.time
     for span, rate, lag in ((range(6), 0.5, 0), (range(4, 9), 0.25, 3600)):
         monkeypatch.setattr(time, "time", lambda lag=lag: real() - lag)
-        monkeypatch.setattr(lrlog.recording.recorder, "now", time.time)
         with lrlog.Recorder(update_freq="batch") as log:
             for step in span:
                 log.record(step, rate)
