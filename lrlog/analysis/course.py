@@ -75,7 +75,7 @@ def _with_sudden_changes(curve: Curve, directions: Ints) -> Ints:
     higher_rate = np.maximum(np.abs(curve.values[1:]), np.abs(curve.values[:-1]))
     is_sudden = (
         (sizes >= _MIN_SUDDEN_SHARE * higher_rate)
-        & (sizes >= _MIN_TIMES_NEIGHBOURS * larger_neighbour)
+        & (sizes / _MIN_TIMES_NEIGHBOURS >= larger_neighbour)
         & are_clear_changes(curve, np.arange(1, len(curve)))
     )
     # The first gap may hold a whole warmup, and a lone gap has nothing to be compared with.

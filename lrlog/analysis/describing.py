@@ -88,7 +88,9 @@ def describe_stairs(curve: Curve, stairs: Stairs, unit: str) -> str:
         if unlisted := len(indices) - len(listed):
             last = Landmark.of_change(curve, indices[-1])
             stages.append(Stage(f"{verb} {unlisted:,} more times", last))
-    return f"{narrate(Landmark.of(curve, 0), stages, unit)}, and is constant otherwise"
+    text = narrate(Landmark.of(curve, 0), stages, unit)
+    # Once the log prints 0, it cannot show any further drops.
+    return text if stages[-1].end.hidden_below else f"{text}, and is constant otherwise"
 
 
 def _warmup_of(curve: Curve, stairs: Stairs, unit: str) -> list[Stage]:
@@ -163,7 +165,11 @@ class _FitDescriber:
 
     def _holds_after(self, place: str) -> bool:
         """Tell whether the log ends with a constant rate, over at least two points from `place`."""
-        tail = self._curve.values[self._positions >= round(self._fit.numbers[place], 3)]
+        beginning = self._fit.numbers[place]
+        if place == "total":
+            # Rounding makes the end of a cosine look flat, so the hold must outlast that doubt.
+            beginning += self._fit.uncertainty[place]
+        tail = self._curve.values[self._positions >= round(beginning, 2)]
         return len(tail) > 1 and bool(are_same(tail, tail[-1]).all())
 
     def _is_rising_at_end(self) -> bool:

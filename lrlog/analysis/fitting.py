@@ -121,9 +121,9 @@ def fit(
         rounding: How far a value may be from the true rate: one number, or one for each point.
         shapes: The shapes to try, simplest first.
     """
-    fitter = _Fitter(_Points(steps, values, np.broadcast_to(rounding, values.shape)))
     close_fits = []
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):  # a search passes through numbers that make no sense
+        fitter = _Fitter(_Points(steps, values, np.broadcast_to(rounding, values.shape)))
         for shape in shapes:
             found = fitter.search(shape)
             if not found:
@@ -354,18 +354,18 @@ class _Fitter:
         for phase in found.shape.body.phases:
             end = numbers[phase.end] if phase.end else math.inf
             points = self._all.between(beginning, end)
-            is_shown = self._moves(points, is_cyclic) if phase.verb else self._holds(points)
+            is_shown = self._moves(points, phase.rises) if phase.verb else self._holds(points)
             if not is_shown:
                 return False
             beginning = end
         return True
 
-    def _moves(self, points: _Points, is_cyclic: bool) -> bool:
-        """Tell whether some points show a decay, or if `is_cyclic`, a restart."""
+    def _moves(self, points: _Points, rises: bool) -> bool:
+        """Tell whether there are enough points, and they rise somewhere or else fall overall."""
         values = points.values
         if len(values) < _MIN_POINTS_IN_PHASE:
             return False
-        return bool((values[1:] > values[:-1]).any() if is_cyclic else values[-1] < values[0])
+        return bool((values[1:] > values[:-1]).any() if rises else values[-1] < values[0])
 
     def _holds(self, points: _Points) -> bool:
         return self._is_long(points) and bool(np.ptp(points.values) <= 2 * self._noise * self._peak)

@@ -10,10 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lrlog.analysis.curves import Floats, Ints
-from lrlog.analysis.shapes import WARMUP, Numbers, Ramp, Shape
+from lrlog.analysis.shapes import EXPONENTIAL_RISE, WARMUP, Numbers, Ramp, Shape
 
 # The first rise is over once the rate has fallen by this share of the peak. No noise is as large.
 _CLEAR_FALL = 0.2
+
+# These numbers are read from the points, and a search leaves them as they are.
+_NEVER_FITTED = frozenset({"period", "lag_from"})
 
 
 @dataclass(frozen=True)
@@ -52,25 +55,26 @@ def guesses(shape: Shape, steps: Floats, values: Floats) -> Iterator[Guess]:
             yield Guess(numbers, frozenset({"warmup"}))
         return
 
-    if shape.ramp is Ramp.TIMES_DECAY:
-        openings = _warmups_times_decay(steps, values, top)
-    elif top:
-        openings = _warmups(steps, values, top)
-    elif shape.needs_warmup:
-        return
-    else:
-        openings = _beginnings(shape, steps, values)
-
-    for opening in openings:
+    for opening in _openings(shape, steps, values, top):
         beginning = opening.numbers["warmup"]
-        body_start = top or _first_index_after(steps, beginning, opening)
+        body_start = 0
+        if "start" in opening.numbers:
+            body_start = top or int(np.searchsorted(steps, beginning))
         for numbers in shape.body.guesses(steps[body_start:], values[body_start:], beginning):
-            yield Guess(opening.numbers | numbers, opening.fixed | {"period", "lag_from"})
+            yield Guess(opening.numbers | numbers, opening.fixed | _NEVER_FITTED)
 
 
-def _first_index_after(steps: Floats, beginning: float, opening: Guess) -> int:
-    """Return the index of the first point after a warmup that comes down, or else 0."""
-    return int(np.searchsorted(steps, beginning)) if "start" in opening.numbers else 0
+def _openings(shape: Shape, steps: Floats, values: Floats, top: int) -> Iterator[Guess]:
+    """Yield guesses of the numbers that precede the body. `top` is the index of the first peak."""
+    if shape is EXPONENTIAL_RISE:
+        if top:
+            yield Guess({"warmup": steps[0], "peak": values[0]}, frozenset({"warmup"}))
+    elif shape.ramp is Ramp.TIMES_DECAY:
+        yield from _warmups_times_decay(steps, values, top)
+    elif top:
+        yield from _warmups(steps, values, top)
+    elif not shape.needs_warmup:
+        yield from _beginnings(shape, steps, values)
 
 
 def _warmups(steps: Floats, values: Floats, top: int) -> Iterator[Guess]:

@@ -90,18 +90,24 @@ class Phase:
     Attributes:
         verb: What the rate does, in words. None means that it holds.
         end: The name of the place where the phase ends, or None if it never does.
+        rises: Whether the rate rises in it, if only at a restart. Otherwise it falls or holds.
     """
 
     verb: str | None
     end: str | None = None
+    rises: bool = False
 
 
 class Body(ABC):
     """What a schedule does after its warmup."""
 
-    # Whether the form of a part depends on where the body began. Any part of a line is a line,
-    # but a part of a cosine is not a whole cosine.
-    depends_on_beginning = False
+    @property
+    def depends_on_beginning(self) -> bool:
+        """Whether a fit to a part of it must find where it began.
+
+        Any part of a line is a line, but a part of a cosine is not a whole cosine.
+        """
+        return False
 
     @property
     @abstractmethod
@@ -159,7 +165,7 @@ class Decay(Body):
     begins_at: str = "warmup"
 
     @property
-    def depends_on_beginning(self) -> bool:  # type: ignore[override]
+    def depends_on_beginning(self) -> bool:
         """True for a plain cosine. The other kinds fit their beginning anyway."""
         return self.easing is Easing.COSINE and self.begins_at == "warmup"
 
@@ -223,13 +229,21 @@ class Polynomial(Body):
         return schedules.Polynomial(numbers["peak"], length, numbers["end"], numbers["power"])
 
 
+@dataclass(frozen=True)
 class Exponential(Body):
-    """The rate is multiplied by `factor` every `period` steps. The period is chosen, not fitted."""
+    """The rate is multiplied by `factor` every `period` steps. The period is chosen, not fitted.
+
+    Attributes:
+        rises: Whether the factor is above 1, as in a search for the best rate.
+    """
+
+    rises: bool = False
 
     @property
     def phases(self) -> tuple[Phase, ...]:
-        """The decay, which has no end."""
-        return (Phase("decays exponentially"),)
+        """A single phase, which has no end."""
+        verb = "rises exponentially" if self.rises else "decays exponentially"
+        return (Phase(verb, rises=self.rises),)
 
     def rates(self, numbers: Trials, steps: Floats) -> Floats:
         """Multiply `peak` by `factor` for each period that has passed."""
@@ -239,7 +253,7 @@ class Exponential(Body):
     def guesses(self, steps: Floats, values: Floats, beginning: float) -> Iterator[Numbers]:
         """Take the factor from the first three decades, since later values may be rounded to 0."""
         usable = np.flatnonzero(values > values[0] / 1000)
-        if len(usable) > 1:
+        if values[0] > 0 and len(usable) > 1:
             last = usable[-1]
             span = steps[last] - steps[0]
             # A power of ten that fits into the log 10 to 100 times gives a readable factor.
@@ -334,8 +348,6 @@ class TwoDecays(Body):
 class Restarts(Body):
     """Cosines down to `end`, each `cycle_mult` times as long and `peak_mult` times as high."""
 
-    depends_on_beginning = True
-
     # The usual values of `cycle_mult`. The formula jumps at each restart, so a search finds only
     # what it starts close to.
     _CYCLE_MULTS = (1.0, 2.0, 1.5, 3.0)
@@ -344,9 +356,14 @@ class Restarts(Body):
     _MAX_RESTARTS = 50
 
     @property
+    def depends_on_beginning(self) -> bool:
+        """True, as for any cosine."""
+        return True
+
+    @property
     def phases(self) -> tuple[Phase, ...]:
         """All the cycles, as one phase without an end."""
-        return (Phase("follows cosines"),)
+        return (Phase("follows cosines", rises=True),)
 
     def rates(self, numbers: Trials, steps: Floats) -> Floats:
         """Find each step's cycle, and evaluate that cycle's cosine.
@@ -480,6 +497,9 @@ def _delayed(schedule: Schedule, steps: int) -> Schedule:
 # A straight warmup that is still under way at the last point.
 WARMUP = Shape("warmup", Constant(), needs_warmup=True)
 
+# A range test, which raises the rate from its first step to its last. That is no warmup.
+EXPONENTIAL_RISE = Shape("exponential", Exponential(rises=True))
+
 # The rate holds after a warmup of any form, or from the start.
 CONSTANTS = (
     Shape("constant", Constant()),
@@ -494,6 +514,7 @@ SHAPES = (
     Shape("linear", Decay(Easing.LINE)),
     Shape("cosine", Decay(Easing.COSINE)),
     Shape("exponential", Exponential()),
+    EXPONENTIAL_RISE,
     Shape("inverse-sqrt", InverseSqrt()),
     Shape("inverse-time", InverseTime()),
     Shape("one-cycle", Decay(Easing.COSINE), Ramp.COSINE, needs_warmup=True),

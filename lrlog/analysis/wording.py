@@ -16,8 +16,9 @@ _MAX_DIGITS = 7
 # A float32 is within this of the round number that it stands for, relatively.
 _FLOAT32_PRECISION = 2e-7
 
-# A printed 0 is called 0 if the rate is certain to be below this share of the peak.
-_NEGLIGIBLE_SHARE = 1e-3
+# A printed 0 is called 0 only if the log has the digits to show this share of its peak, as a
+# float32 has. With fewer digits, "0.00000" may well be 1e-06.
+_NEGLIGIBLE_SHARE = 1e-7
 
 
 class When(enum.Enum):

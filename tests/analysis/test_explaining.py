@@ -5,10 +5,14 @@ import re
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.optim import lr_scheduler
 
 import lrlog
 from lrlog import schedules as s
+from lrlog.analysis.curves import Curve
+from lrlog.analysis.explaining import explain_curve
 from support.runs import file, journal
 
 
@@ -237,6 +241,13 @@ def test_a_warmup_may_end_between_two_rows():
             "at update 600, and ends at 0.076.",
         ),
         (
+            s.Exponential(1e-4, 20, 10),
+            range(60),
+            "exponential",
+            "updates 0 to 59: rises exponentially from 0.0001 to 0.089, "
+            "by a factor of 1.12 every update.",
+        ),
+        (
             s.Polynomial(0.1, 100, power=1),
             range(101),
             "linear",
@@ -267,6 +278,14 @@ def test_a_rate_that_is_printed_as_zero_is_not_called_zero():
     rows = "".join(f"{step},{s.Cosine(3e-4, 100, 2e-5)(step):.4f}\n" for step in range(100))
     found = lrlog.explain(file("a.csv", "step,lr\n" + rows))["lr"]
     assert found.summary == "falls from 0.0003 to under 5e-05"
+    cuts = table_by_epoch([0.01 / 100 ** (epoch // 9) for epoch in range(27)], digits=".5f")
+    assert "to 0.0001 at epoch 9, to under 5e-06 at epoch 18" in cuts.summary
+
+
+def test_the_end_of_a_cosine_that_rounding_flattens_is_no_hold():
+    found = table_by_epoch(s.Cosine(6e-4, 2000)(np.arange(2000)), digits=".6f")
+    assert found.summary.startswith("follows a cosine from 0.0006 to under 5e-07")
+    assert "stays" not in found.summary
 
 
 def table_by_epoch(rates, first_epoch=0, digits=".5g"):
@@ -335,3 +354,26 @@ def test_runs_that_are_stepped_by_epoch_had_one_schedule_though_one_stopped_earl
     for name, epochs, steps in (("a", 20, 200), ("b", 20, 125), ("c", 30, 200)):
         journal(name, lambda step, epochs=epochs: s.Cosine(0.1, epochs)(step // 10), range(steps))
     assert command("explain", ".").splitlines()[3] == "The same schedule: a.jsonl, b.jsonl."
+
+
+@settings(max_examples=60, deadline=None)
+@given(
+    levels=st.lists(
+        st.tuples(
+            st.sampled_from([0, 1e-300, 1e-9, 0.01, 0.1, 0.1001, 1, 1e30, -0.1, np.inf, np.nan]),
+            st.integers(1, 3),
+        ),
+        min_size=1,
+        max_size=8,
+    ),
+    first=st.sampled_from([0, 1, 10**12]),
+    stride=st.sampled_from([1, 7]),
+)
+@pytest.mark.filterwarnings("error")
+def test_any_values_get_a_sentence_and_no_warning(levels, first, stride):
+    values = np.repeat(*zip(*levels, strict=True)).astype(float)
+    steps = first + stride * np.arange(len(values))
+    found = explain_curve(Curve.of(steps, values), "update", "lr")
+    assert found.sentence.startswith("lr, update") and "nan" not in found.sentence
+    if found.schedule:
+        assert found.schedule(steps) == pytest.approx(values, abs=0.011 * values.max())
