@@ -85,6 +85,10 @@ def _at_address(address: str) -> list[Sequence[Readable]]:
         form = form_of(path)
         if form is not None:
             return [[form(path)]]
+        raise ValueError(
+            f"{address} holds no run. It is not an event file or a W&B run, and it is not text, "
+            "because it has a zero byte near its beginning. If it is compressed, unpack it."
+        )
 
     if path is None or path.exists():
         raise ValueError(

@@ -13,7 +13,6 @@ from lrlog.common.tags import names_a_rate
 from lrlog.readers import attempts
 from lrlog.readers.axis import Axis, choose_axis
 from lrlog.readers.columns import Column, Columns, Rates, check_series_count
-from lrlog.readers.numbers import rounding_of
 from lrlog.readers.series import (
     Group,
     Grouper,
@@ -50,7 +49,7 @@ def assemble(columns: Columns, unfinished_line: int | None) -> RunLog:
     if not grouped_rates:
         return RunLog({})
     longest = max((rate.main for rate in grouped_rates), key=prominence)
-    axis = choose_axis(columns, longest.rates)
+    axis = choose_axis(columns, longest.rates, longest.wording.is_console_text)
     has_no_progress = axis.unit == "row" and np.isnan(axis.epochs).all()
     if has_no_progress and longest.wording.is_console_text and not longest.reports_loss:
         return RunLog({})
@@ -222,7 +221,7 @@ class _Assembler:
             # Fractions tell how much is done, so the last row of epoch 0 says 1.0.
             epochs = np.floor((epochs - _JUST_BEFORE).clip(0))
         curve = Curve.of(self._steps(rates).astype(np.int64), rates.values, epochs=epochs)
-        return replace(curve, rounding=rounding_of(rates.values, column.printed))
+        return replace(curve, rounding=column.precision.rounding(rates.values))
 
     def _warn_of_other_lines(self, skipped: Rates, read: Rates) -> None:
         self._warnings.once(

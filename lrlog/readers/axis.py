@@ -53,7 +53,7 @@ class _Candidate:
     totals: Array
 
 
-def choose_axis(columns: Columns, main: Rates) -> Axis:
+def choose_axis(columns: Columns, main: Rates, is_console_text: bool) -> Axis:
     """Choose the axis that fits `main`, which is the longest series of the log."""
     candidates = _candidates(columns, main)
     epoch = _choose_epoch(candidates, main)
@@ -67,15 +67,20 @@ def choose_axis(columns: Columns, main: Rates) -> Axis:
             return _axis_across_epochs(columns.source, step, epoch, main)
         return _axis_of_steps(step, epoch, main)
 
+    named_steps = [step for step in step_counters if not step.counter.is_vague]
+    if not is_console_text:  # There, "iter: 0.35" may be the time that an iteration took.
+        for step in named_steps:
+            _refuse_unless_counts(columns.source, step, main)
+
     unknown = _unknown(len(columns))
     if epoch and _identifies_rows(epoch, main):
         columns.refuse_if_faulty(epoch.column)
-        _refuse_if_unusable(columns.source, epoch, main)
-        return Axis("epoch", epoch.values, unknown, epoch.totals)
+        _refuse_unless_counts(columns.source, epoch, main)
+        _refuse_if_disordered(columns.source, epoch, main)
+        return Axis("epoch", _only_counts(epoch.values), unknown, epoch.totals)
 
-    for step in step_counters:
-        if not step.counter.is_vague:
-            _refuse_if_unusable(columns.source, step, main)
+    for step in named_steps:
+        _refuse_if_disordered(columns.source, step, main)
     row_numbers = np.arange(len(columns), dtype=float)
     return Axis("row", row_numbers, _printed_epochs(epoch, unknown), unknown)
 
@@ -272,7 +277,7 @@ def _printed_epochs(epoch: _Candidate | None, unknown: Array) -> Array:
     return epoch.values if epoch and not epoch.counter.is_inherited else unknown
 
 
-def _refuse_if_unusable(source: str, candidate: _Candidate, main: Rates) -> None:
+def _refuse_unless_counts(source: str, candidate: _Candidate, main: Rates) -> None:
     """Raise an error if a counter has values that no step can have."""
     name = candidate.column.name
     values = _known(candidate.values[main.rows])
@@ -280,8 +285,12 @@ def _refuse_if_unusable(source: str, candidate: _Candidate, main: Rates) -> None
     if len(invalid):
         raise ValueError(
             f"{source} has {name} {invalid[0]:g}, but a step must be a whole number from 0. "
-            "Correct that value, or give the field another name if it is not the step."
+            "Remove any points between thousands, or rename the field if it is not the step."
         )
+
+
+def _refuse_if_disordered(source: str, candidate: _Candidate, main: Rates) -> None:
+    name = candidate.column.name
     if _is_disordered(candidate, main):
         raise ValueError(
             f"{source} has no curve, because its {name} goes back too often for resumes. Sort the "

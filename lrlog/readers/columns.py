@@ -1,5 +1,6 @@
 """Collects the rates and the counters of a whole log, so that they can be judged together."""
 
+import functools
 import math
 import re
 from array import array
@@ -12,7 +13,7 @@ import numpy as np
 
 from lrlog.analysis.curves import Array
 from lrlog.readers.names import Role, counter_named, is_made_up, role_of
-from lrlog.readers.numbers import in_python_spelling, is_missing
+from lrlog.readers.numbers import Precision, in_python_spelling, is_missing
 from lrlog.readers.rows import Row, Wording
 
 MAX_SERIES = 10_000
@@ -109,6 +110,11 @@ class Column:
             is_sampled = len(self.rows) < _FIRST_RATES_SAMPLED or index % _SAMPLE_INTERVAL == 0
             if is_sampled and math.isfinite(value):
                 self.printed.append(str(cell))
+
+    @functools.cached_property
+    def precision(self) -> Precision:
+        """How exactly the rate is printed. Ask for it only after all cells have been added."""
+        return Precision.of(self.printed)
 
     def at(self, rows: Array) -> Array:
         """Return the number in each of `rows`, or NaN where it has none."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
@@ -39,20 +40,30 @@ def in_python_spelling(text: str, is_count: bool) -> str:
     return text.replace(",", ".")
 
 
-def rounding_of(values: Array, printed: Sequence[str]) -> Array:
-    """Return how far each value may be from the number that the tool rounded to print it.
+@dataclass(frozen=True)
+class Precision:
+    """How exactly a tool prints a rate.
 
     A tool prints either a fixed number of decimals or a fixed number of significant digits, and
-    may drop trailing zeros. So the longest numbers in the sample `printed` show the precision,
-    but not which of the two was fixed. The result is half a unit in the coarser last place.
+    may drop trailing zeros. So its longest numbers show both limits, but not which one is fixed.
     """
-    parsed = [Decimal(text).as_tuple() for text in printed]
-    decimals = max([0, *(-int(number.exponent) for number in parsed)])
-    digits = max([_MIN_DIGITS, *(len(number.digits) for number in parsed)])
-    has_scientific_zero = any("e" in text.lower() and float(text) == 0 for text in printed)
-    if has_scientific_zero:  # "0.00e+00" is exactly 0, where "0.00" need not be.
-        decimals = _ALL_DECIMALS
-    with np.errstate(all="ignore"):
-        first_place = np.floor(np.log10(np.abs(values)))
-        last_digit = np.nan_to_num(10 ** (first_place + 1 - digits), posinf=0)
-    return np.maximum(last_digit, 10.0**-decimals) / 2
+
+    decimals: int
+    digits: int
+
+    @classmethod
+    def of(cls, printed: Sequence[str]) -> "Precision":
+        """Find the precision from a sample of the printed numbers."""
+        parsed = [Decimal(text).as_tuple() for text in printed]
+        decimals = max([0, *(-int(number.exponent) for number in parsed)])
+        digits = max([_MIN_DIGITS, *(len(number.digits) for number in parsed)])
+        # "0.00e+00" is exactly 0, where "0.00" need not be.
+        has_exact_zero = any("e" in text.lower() and float(text) == 0 for text in printed)
+        return cls(_ALL_DECIMALS if has_exact_zero else decimals, digits)
+
+    def rounding(self, values: Array) -> Array:
+        """Return how far each value may be from the true one: half the coarser last place."""
+        with np.errstate(all="ignore"):
+            first_place = np.floor(np.log10(np.abs(values)))
+            last_digit = np.nan_to_num(10 ** (first_place + 1 - self.digits), posinf=0)
+        return np.maximum(last_digit, 10.0**-self.decimals) / 2

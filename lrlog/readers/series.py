@@ -21,6 +21,7 @@ from lrlog.readers.rows import Wording
 _EVALUATION = re.compile(r"(?i)(val|valid|validat[a-z]+|test|testing|eval[a-z]*)(_.*)?")
 _SUMMARY = re.compile(r"(?i)(best|final|summary|config)(_.*)?")
 
+_MAX_LEADS_OF_BANNERS = 10  # Banners and summaries mention a rate in fewer ways than this.
 _MIN_SETTINGS_OF_DUMP = 3  # A line of progress may repeat the seed, or the number of epochs.
 
 # Two lines about the same update may round its rate differently, or be one update apart.
@@ -47,6 +48,8 @@ class Group:
     def is_remark(self) -> bool:
         """Whether its words say that it reports an evaluation or a summary."""
         lead = self.wording.lead
+        if any(word.lower().startswith("train") for word in lead):  # As in "train loss, val loss".
+            return False
         return any(_EVALUATION.fullmatch(word) or _SUMMARY.fullmatch(word) for word in lead)
 
     @property
@@ -91,6 +94,7 @@ class Grouper:
         self._wording_ids = np.asarray(columns.wording_ids)
         self._labels = list(columns.labels)
         self._label_ids = np.asarray(columns.label_ids)
+        self._is_aggregate = np.array([_names_an_aggregate(label) for label in self._labels])
 
     def wording_of(self, row: int) -> Wording:
         """Return the wording of a row."""
@@ -98,6 +102,7 @@ class Grouper:
 
     def split_by_label(self, rates: Rates) -> dict[str, Rates]:
         """Split rates by fields such as `run`, and name each part. A single part has no name."""
+        rates = rates.where(~self._is_aggregate[self._label_ids[rates.rows]])
         parts = rates.split_by(self._label_ids[rates.rows])
         labelled = [label_id for label_id in parts if self._labels[label_id]]
         if len(labelled) < 2:
@@ -115,20 +120,30 @@ class Grouper:
 
     def groups(self, rates: Rates) -> list[Group]:
         """Group rates by the lead and the counters of their rows."""
-        alike = defaultdict(list)
-        for wording_id, part in rates.split_by(self._wording_ids[rates.rows]).items():
-            wording = self._wordings[wording_id]
-            counters = frozenset(filter(counter_named, wording.fields))
-            alike[wording.lead, counters].append(self._group(part, wording))
+        parts = rates.split_by(self._wording_ids[rates.rows])
+        by_wording = [self._group(part, self._wordings[index]) for index, part in parts.items()]
+        leads = {group.wording.lead for group in by_wording}
+        # Lines that each name a file or quote a sample are alike only in their fields.
+        has_free_text = len(leads) > max(_MAX_LEADS_OF_BANNERS, len(rates) / 2)
 
-        groups = []
-        for variants in alike.values():
-            usual = max(variants, key=lambda group: (group.counters_move, len(group.rates)))
-            kept = [group.rates for group in variants if _is_variant(group, usual)]
-            if len(kept) > 1:
-                usual = self._group(Rates.merged(kept), usual.wording)
-            groups.append(usual)
-        return groups
+        alike = defaultdict(list)
+        for group in by_wording:
+            fields = group.wording.fields
+            counters = frozenset(filter(counter_named, fields))
+            alike[fields if has_free_text else (group.wording.lead, counters)].append(group)
+        return [group for similar in alike.values() for group in self._merge_variants(similar)]
+
+    def _merge_variants(self, groups: list[Group]) -> list[Group]:
+        """Merge the usual lines of one lead with those that have more or fewer fields."""
+        usual = max(groups, key=lambda group: (group.counters_move, len(group.rates)))
+        variants = []
+        others = []
+        for group in groups:
+            if _is_variant(group, usual):
+                variants.append(group.rates)
+            else:
+                others.append(group)
+        return [self._group(Rates.merged(variants), usual.wording), *others]
 
     def _group(self, rates: Rates, wording: Wording) -> Group:
         counters_move = False
@@ -145,7 +160,8 @@ def main_group(groups: Sequence[Group]) -> Group | None:
     largest = max(curves, key=prominence)
     if largest.is_remark:
         # Some scripts print the rate only when they evaluate, so a remark may have to serve.
-        training = [group for group in curves if group.overlaps(largest) and not group.is_remark]
+        frequent = [group for group in curves if len(group.rates) >= len(largest.rates) / 2]
+        training = [group for group in frequent if group.overlaps(largest) and not group.is_remark]
         return max(training, key=prominence, default=largest)
     return largest
 
@@ -185,7 +201,8 @@ class MainCurve:
         usual = self._group.wording
         wording = other.wording
         begins_alike = usual.words[:1] == wording.words[:1]
-        if not (usual.is_console_text and begins_alike and usual.fields <= wording.fields):
+        reads_alike = usual.lead == wording.lead or usual.fields <= wording.fields
+        if not (usual.is_console_text and begins_alike and reads_alike):
             return False
         inner, following = self._inner_rows(rates)
         steps = self._steps_by_row[inner.rows]
@@ -205,8 +222,9 @@ class MainCurve:
         return Relation.OTHER_CURVE if has_same_fields or is_frequent else Relation.UNCLEAR
 
     def _is_other_stage(self, other: Group, rates: Rates) -> bool:
-        """Return whether `other` reports the same fields for the steps before or after these."""
-        if other.wording.fields != self._group.wording.fields:
+        """Return whether `other` is a similar report of the steps before or after these."""
+        usual = self._group.wording
+        if other.wording.fields != usual.fields and other.wording.lead != usual.lead:
             return False
         earlier = self._steps
         later = self._steps_by_row[rates.rows]
@@ -255,6 +273,11 @@ def _made_distinct(names: list[str]) -> list[str]:
     return [f"{name}{number}" for number, name in enumerate(names, 1)]
 
 
+def _names_an_aggregate(label: Sequence[tuple[str, str]]) -> bool:
+    """Return whether a label marks the row of totals that a spreadsheet adds below the runs."""
+    return any(value.lower() in ("total", "sum", "average") for _, value in label)
+
+
 def _label_name(label: list[tuple[str, str]]) -> str:
     """Spell `run=baseline` as "baseline", and `fold=2` as "fold2"."""
     return "/".join(name + value if value.isdigit() else value for name, value in label)
@@ -262,11 +285,10 @@ def _label_name(label: list[tuple[str, str]]) -> str:
 
 def _is_variant(group: Group, usual: Group) -> bool:
     """Return whether lines with the usual lead are the usual lines with more or fewer fields."""
-    if group.counters_move or group is usual:
-        return True
     fields = group.wording.fields
     usual_fields = usual.wording.fields
-    if any(map(names_a_setting, fields - usual_fields)):
+    adds_setting = any(map(names_a_setting, fields - usual_fields))
+    if adds_setting and not group.counters_move:
         return False
     return fields <= usual_fields or usual_fields <= fields
 

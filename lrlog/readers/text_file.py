@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from lrlog.analysis.curves import batches
 from lrlog.analysis.runs import RunLog
 from lrlog.common.tags import has_rate_word
@@ -38,7 +40,8 @@ class TextFile(LogFile):
             return RunLog({})
         rows = itertools.chain.from_iterable(progress(batches(self.rows())))
         columns = Columns(repr(self), rows, functools.partial(_may_hold, tags))
-        run = assemble(columns, self._unfinished_line)
+        with np.errstate(invalid="ignore"):  # A log may have infinities, and inf - inf is NaN.
+            run = assemble(columns, self._unfinished_line)
 
         # A field that was read for the sake of the tag "lr/G" also gave "lr/D".
         wanted_fields = {name for name in columns.rates if name in tags}

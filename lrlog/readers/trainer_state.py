@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lrlog.analysis.runs import RunLog
-from lrlog.common.arguments import is_number
+from lrlog.common.arguments import is_number, numeric
 from lrlog.common.messages import log
 from lrlog.readers.base import Progress, Tags
 from lrlog.readers.json_rows import load_document
@@ -38,9 +38,10 @@ class TrainerState(TextFile):
                 f"{self!r} cannot be read, because log_history must be a list of rows."
             )
         for number, entry in enumerate(map(_with_plain_keys, history), 1):
-            if is_number(entry.get("step")):
-                step = max(entry["step"] - 1, 0)
-                yield Row(number, entry | {"step": step, "max_steps": state.get("max_steps")})
+            step = numeric(entry.get("step"))
+            if is_number(step):
+                position = {"step": max(step - 1, 0), "max_steps": state.get("max_steps")}
+                yield Row(number, entry | position)
 
     def read_run(self, tags: Tags, with_plan: bool = False, progress: Progress = iter) -> RunLog:
         """Read the history as exact values, because the Trainer does not round its rates."""

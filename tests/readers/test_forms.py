@@ -194,12 +194,18 @@ def test_a_log_without_a_rate_is_no_pass_and_its_names_are_listed(command, warne
         ('{"log_history": 1}', "must be a list"),
         ('[{"a":' * 100_000, "not valid JSON"),
         ("x" * 1_000_001, "line 1: longer than the limit"),
+        ("PK\0\0", "it is not text"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_read_says_why(content, cause):
     with pytest.raises(ValueError, match=cause):
         lrlog.read(file("log", content))
+
+
+def test_a_trainers_state_may_have_its_numbers_in_quotes():
+    history = [{"step": str(step + 1), "learning_rate": str(rate)} for step, rate in RATES]
+    assert pairs_in(json.dumps({"log_history": history})) == RATES
 
 
 def test_a_file_past_the_limit_is_refused_unread():

@@ -5,10 +5,13 @@ import os
 import threading
 from pathlib import Path
 
+import keras
+import numpy as np
 import pytest
 from torch.utils.tensorboard import SummaryWriter
 
 import lrlog
+from lrlog.integrations.keras import LearningRateLoggingCallback
 from lrlog.loading.finding import find, find_one
 from lrlog.readers.journal import JournalFile
 from support import steps, values
@@ -92,6 +95,16 @@ def test_a_logger_is_read_while_it_runs_and_after_it_is_closed():
     assert steps(lrlog.read(log)) == [0, 1]
     assert [finding.code for finding in lrlog.check(log)] == ["negative"]
     assert list(lrlog.explain(log)) == ["learning_rate"]
+
+
+def test_a_callback_is_read_once_it_has_trained():
+    callback = LearningRateLoggingCallback([], update_freq=1)
+    with pytest.raises(ValueError, match="has no journal to read"):
+        lrlog.read(callback)
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(0.5), "mse")
+    model.fit(np.ones((3, 1)), np.ones((3, 1)), batch_size=1, callbacks=[callback], verbose=0)
+    assert [point[:3:2] for point in lrlog.read(callback)] == [(0, 0.5), (1, 0.5), (2, 0.5)]
 
 
 def test_a_logger_without_a_journal_says_so():

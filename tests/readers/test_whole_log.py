@@ -110,6 +110,20 @@ def test_a_line_with_more_to_say_is_still_a_point():
     assert read(text.replace("0.0005", "0.0005 (saved)")) == {"lr": CURVE}
 
 
+@pytest.mark.parametrize("metrics", ["Train Loss: 1.0 Val Loss: 1.1", "loss 1.0 best acc 0.9"])
+def test_a_line_of_progress_may_report_the_validation_too(metrics):
+    text = lines(f"Epoch {{s}} {metrics} LR: {{r}}")
+    for epoch in (300, 700):
+        text = text.replace(
+            f"Epoch {epoch}", f"Epoch {epoch}: reducing LR to 0.0005\nEpoch {epoch}"
+        )
+    assert read(text) == {"LR": CURVE}
+
+
+def test_a_spreadsheets_row_of_totals_is_no_run():
+    assert read("run,step,lr\n" + lines("a,{s},{r}") + "Total,4500,0.0054\n") == {"lr": CURVE}
+
+
 def test_a_curve_goes_on_where_the_wording_changes_for_good():
     text = lines("warmup: step {s} lr {r}", CURVE[:3]) + lines("decay: step {s} lr {r}", CURVE[3:])
     assert read(text) == {"lr": CURVE}
@@ -192,6 +206,23 @@ def test_lines_that_alternate_and_the_runs_of_a_table_are_separate_series(text, 
     assert read(text, second) == {second: DOUBLE}
 
 
+def test_optimizers_that_take_turns_with_the_steps_differ_in_their_fields():
+    text = lines("step {s} lr {r} g_loss 1.0", CURVE[::2])
+    mixed = zip(
+        text.splitlines(), [f"step {s} lr 0.5 d_loss 1.0" for s, _ in CURVE[1::2]], strict=False
+    )
+    assert read("".join(f"{first}\n{second}\n" for first, second in mixed)) == {
+        "lr/g_loss": CURVE[:8:2],
+        "lr/d_loss": [(step, 0.5) for step, _ in CURVE[1::2]],
+    }
+
+
+def test_lines_that_each_name_another_file_are_one_curve():
+    curve = [(step, 1 / (step + 1)) for step in range(20)]
+    text = "".join(f"step {s} on {'x' * (s + 1)}.wav, lr {r}\n" for s, r in curve)
+    assert read(text) == {"lr": curve}
+
+
 def test_ranks_that_repeat_each_line_are_one_series():
     assert read(lines("[rank0] step {s} lr {r}\n[rank1] step {s} lr {r}")) == {"lr": CURVE}
 
@@ -201,8 +232,9 @@ def test_ranks_that_repeat_each_line_are_one_series():
     [
         ("step,lr\n" + lines("{s},{r}", [CURVE[i] for i in (4, 1, 7, 2, 8, 0, 5, 3)]), "goes back"),
         (lines("step {s} lr {r}\nstep {s} lr {d}") + "step 950 lr 1\nstep 990 lr 1\n", "apart"),
+        ("epoch;step;lr\n0;500;0,1\n1;1.000;0,1\n2;1.500;0,1\n", "points between thousands"),
     ],
-    ids=range(2),
+    ids=range(3),
 )
 def test_rows_that_cannot_be_put_in_order_are_refused(text, cause):
     with pytest.raises(ValueError, match=cause):
