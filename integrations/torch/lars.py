@@ -12,8 +12,8 @@ import torch
 
 from lrlog.common.arguments import number, positive
 from lrlog.common.patterns import Patterns
-from lrlog.integrations.torch import _foreach_compat as foreach
-from lrlog.integrations.torch._foreach_compat import Tensors
+from lrlog.integrations.torch import _compat
+from lrlog.integrations.torch._compat import Tensors
 from lrlog.integrations.torch.groups import PARAMETER_NAMES
 
 # On a CPU, about this many elements are updated together. As float32 they take 4 MB, so they stay
@@ -137,23 +137,25 @@ class LARS(torch.optim.Optimizer):
         momentum = group["momentum"]
         grads: Tensors = [weight.grad for weight in weights]
         if key.is_decayed and group["weight_decay"]:
-            grads = foreach.add(grads, weights, alpha=group["weight_decay"])
+            grads = _compat.foreach_add(grads, weights, alpha=group["weight_decay"])
         buffers = [self._momentum_buffer(weight) for weight in weights]
-        foreach.mul_(buffers, momentum)
+        _compat.foreach_mul_(buffers, momentum)
 
         if group["classic_momentum"]:
             rates = _layer_rates(group, key, weights, grads)
-            foreach.addcmul_(buffers, grads, rates.unbind())
+            _compat.foreach_addcmul_(buffers, grads, rates.unbind())
             if group["nesterov"]:
-                foreach.addcmul_(weights, grads, rates.unbind(), value=-1)
-                foreach.add_(weights, buffers, alpha=-momentum)
+                _compat.foreach_addcmul_(weights, grads, rates.unbind(), value=-1)
+                _compat.foreach_add_(weights, buffers, alpha=-momentum)
             else:
-                foreach.add_(weights, buffers, alpha=-1)
+                _compat.foreach_add_(weights, buffers, alpha=-1)
         else:
-            foreach.add_(buffers, grads)
-            updates = foreach.add(grads, buffers, alpha=momentum) if group["nesterov"] else buffers
+            _compat.foreach_add_(buffers, grads)
+            updates: Tensors = buffers
+            if group["nesterov"]:
+                updates = _compat.foreach_add(grads, buffers, alpha=momentum)
             rates = _layer_rates(group, key, weights, updates)
-            foreach.addcmul_(weights, updates, rates.unbind(), value=-1)
+            _compat.foreach_addcmul_(weights, updates, rates.unbind(), value=-1)
         return rates
 
     def _momentum_buffer(self, weight: torch.Tensor) -> torch.Tensor:
@@ -230,4 +232,4 @@ def _norms(tensors: Tensors, dtype: torch.dtype) -> torch.Tensor:
         # On a CPU, a dot product is twice as fast as torch's norm.
         vectors = [tensor.ravel() for tensor in tensors]
         return torch.stack([vector.dot(vector) for vector in vectors]).sqrt()
-    return torch.stack(foreach.norms(tensors, dtype))
+    return torch.stack(_compat.foreach_norms(tensors, dtype))
