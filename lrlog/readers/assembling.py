@@ -141,8 +141,8 @@ class _Assembler:
         lacking = rates[~has_step]
         if len(lacking) and len(rates) > 1:
             self._warnings.once(
-                "%s has %d row(s) with a rate but no step, which were skipped. "
-                "The first is line %d.",
+                "%s has %d row(s) with a rate but without the step that the others have. They were "
+                "skipped. The first is line %d.",
                 self._source,
                 len(lacking),
                 self._first_line(lacking),

@@ -12,7 +12,14 @@ from lrlog.analysis.curves import Array
 from lrlog.common.messages import log
 from lrlog.readers.attempts import is_reversed, takes_turns
 from lrlog.readers.columns import Column, Columns, Rates
-from lrlog.readers.names import ABOVE_SUFFIX, BELOW_SUFFIX, TOTAL_SUFFIX, Counter, counter_named
+from lrlog.readers.names import (
+    ABOVE_SUFFIX,
+    BELOW_SUFFIX,
+    TOTAL_SUFFIX,
+    UNNAMED_TOTAL,
+    Counter,
+    counter_named,
+)
 
 _MAX_STEP = 2**53  # Above this, a float cannot hold every whole number.
 
@@ -82,7 +89,8 @@ def choose_axis(columns: Columns, main: Rates, is_console_text: bool) -> Axis:
     for step in named_steps:
         _refuse_if_disordered(columns.source, step, main)
     row_numbers = np.arange(len(columns), dtype=float)
-    return Axis("row", row_numbers, _printed_epochs(epoch, unknown), unknown)
+    totals = _stated_totals(columns, [UNNAMED_TOTAL], main)
+    return Axis("row", row_numbers, _printed_epochs(epoch, unknown), totals)
 
 
 def _candidates(columns: Columns, main: Rates) -> list[_Candidate]:

@@ -10,6 +10,7 @@ from lrlog.readers.names import (
     BELOW_SUFFIX,
     PROGRESS_BAR,
     TOTAL_SUFFIX,
+    UNNAMED_TOTAL,
     counter_named,
 )
 from lrlog.readers.rows import Row, Wording
@@ -47,6 +48,7 @@ _PROGRESS_BAR = re.compile(
     """,
     re.VERBOSE,
 )
+_UNNAMED_COUNT = re.compile(r"[\[(] {0,9}\d{1,12} ?/ {0,9}(?P<total>\d{1,12})[\])]")
 _TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]")
 _DIGITS = re.compile(r"[0-9][0-9.]*")
 
@@ -97,6 +99,8 @@ class ConsoleText(TextFile):
                 counters_above = _as_inherited(cells, counter_names, ABOVE_SUFFIX)
             else:
                 cells |= counters_above
+                if unnamed_count := _UNNAMED_COUNT.search(text):
+                    cells[UNNAMED_TOTAL] = unnamed_count["total"]
 
             waiting.append(row)
             if counter_names or len(waiting) >= _MAX_ROWS_WAITING:

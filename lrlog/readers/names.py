@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 # The console reader gives these names to numbers that have none in the text.
 PROGRESS_BAR = "(progress bar)"
 TOTAL_SUFFIX = " (total)"  # In "step 10/500", the 500 is named "step (total)".
+UNNAMED_TOTAL = "(unnamed)" + TOTAL_SUFFIX  # The 500 in "[10/500]", which may count anything.
 ABOVE_SUFFIX = " (above)"  # The counter was printed on an earlier line.
 BELOW_SUFFIX = " (below)"  # The counter was printed on a later line.
 

@@ -184,6 +184,11 @@ def test_a_new_total_begins_a_new_run(warned):
     assert find_one(path).total == 9000 and lrlog.check(path) == []
 
 
+def test_a_new_total_begins_a_new_run_even_if_the_count_has_no_name():
+    text = lines("({s}/900): loss 1.0 lr {r}") + lines("({s}/500): loss 1.0 lr {r}", DOUBLE[:2])
+    assert read(text) == {"lr": [(0, 0.002), (1, 0.0018)]}
+
+
 def test_a_running_count_that_is_named_like_a_total_begins_no_runs():
     assert read("iter,total_steps,lr\n" + lines("{s},{s}0,{r}")) == {"lr": CURVE}
 
