@@ -269,9 +269,11 @@ def _with_type_key(given: Mapping[str, Any]) -> dict[str, Any]:
     If the two keys disagree, both stay, so that the conflict is reported later.
     """
     config = _with_known_case(given, {TYPE_KEY, "lr_scheduler", "learning_rate", "lr", "eta"})
-    keys_agree = config.get(TYPE_KEY) in (None, config.get("lr_scheduler"))
-    if has_trainer_keys(config) and keys_agree:
-        config[TYPE_KEY] = config.pop("lr_scheduler", None)
+    if not has_trainer_keys(config) or "lr_scheduler" not in config:
+        return config
+    is_conflict = config.get(TYPE_KEY) not in (None, config["lr_scheduler"])
+    if not is_conflict:
+        config[TYPE_KEY] = config.pop("lr_scheduler")
     return config
 
 

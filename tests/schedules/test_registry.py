@@ -64,6 +64,14 @@ def test_unrelated_keys_pass_and_misspelt_ones_get_a_warning(warned):
     assert warned() == ["The key 'decay_step' is ignored. Did you mean 'decay_steps'?"]
 
 
+@pytest.mark.parametrize("rate_key", ["lr", "learning_rate"])
+def test_a_misspelt_key_for_the_type_gets_a_warning(rate_key, warned):
+    assert lrlog.create_lr_scheduler(**{rate_key: 0.1}, optim="adam") is None
+    assert warned() == []
+    assert lrlog.create_lr_scheduler(**{rate_key: 0.1}, lr_schedular_type="cosine") is None
+    assert warned() == ["The key 'lr_schedular_type' is ignored. Did you mean 'lr_scheduler_type'?"]
+
+
 @pytest.mark.parametrize(
     ("kind", "message"),
     [
