@@ -87,10 +87,12 @@ def _kwargs(config: Mapping[str, Any]) -> _Kwargs:
 def _warmup_length(config: Mapping[str, Any]) -> Length:
     """Read the warmup as the Trainer does: `warmup_steps` wins, and below 1 it is a ratio."""
     steps = config.get("warmup_steps", 0)
-    is_below_one = is_number(steps) and 0 <= steps < 1
-    if not is_below_one:
+    is_ratio_or_zero = is_number(steps) and 0 <= steps < 1
+    if not is_ratio_or_zero:
         return as_length("warmup_steps", steps)
-    ratio = steps or number("warmup_ratio", config.get("warmup_ratio", 0))
+    ratio = float(steps)
+    if ratio == 0:
+        ratio = number("warmup_ratio", config.get("warmup_ratio", 0))
     if ratio > 1:
         raise FieldError("warmup_ratio", "between 0 and 1", ratio)
     return f"{ratio!r} ratio" if ratio else 0

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 import lrlog
@@ -45,6 +46,12 @@ def test_without_a_type_there_is_no_schedule():
 def test_lr_beats_eta_and_numbers_that_yaml_left_as_text_are_read():
     assert create("cosine", eta="1e-3", alpha=0.5) == s.Cosine(1e-3, 1000, 5e-4)
     assert create("default", eta=0.2, lr=0.3) == s.Constant(0.3)
+
+
+@pytest.mark.parametrize("key", ["warmup_steps", "warmup_ratio"])
+def test_the_trainers_warmup_may_be_a_numpy_ratio(key):
+    schedule = create("linear", learning_rate=0.1, max_steps=40, **{key: np.float64(0.25)})
+    assert schedule == s.Linear(0.1, 30).with_warmup(10)
 
 
 def test_a_warmup_a_plateau_and_the_rest_are_a_chain():
