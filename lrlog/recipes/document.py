@@ -172,7 +172,8 @@ def _read_text(source: PathOrText) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        # The position counts within `error.object`, which lacks any byte order mark.
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise LineError(line, "This is not UTF-8 text. Save the file as UTF-8.") from None
     return re.sub(r"\r\n?", "\n", text)
 

@@ -186,7 +186,7 @@ def _build_modifier(name: str, node: Node, scope: Scope) -> Modifier:
     required = [field.name for field in class_fields if field.default is MISSING]
     for key in given:
         if key not in known:
-            line = node.key_lines.get(key, node.line)
+            line = node.key_lines.get(spelt(key, node.entries), node.line)
             raise LineError(line, f"!{name} has no field {key!r}. {suggest(key, known)}")
     for key in required:
         if key not in given:
@@ -210,7 +210,8 @@ def _field_error_at_its_line(error: FieldError, name: str, modifier: Node) -> Li
     """Follow a field such as "lr_kwargs.gamma" down from the modifier to the line of its key."""
     node = modifier
     line = modifier.line
-    for key in error.field.split("."):
+    for part in error.field.split("."):
+        key = spelt(part, node.entries)  # The file may have the key in another letter case.
         if key in node.entries:
             line = node.key_lines.get(key, node.entries[key].line)
             node = node.entries[key]

@@ -82,6 +82,9 @@ def test_markdown_gives_its_front_matter_with_the_files_own_line_numbers(comment
         ("init_lr: 0", "init_lr: 5e-4x", "line 8: .*init_lr must be a finite number .*'5e-4x'"),
         ("init_lr: 0", "init_lr: 0,1", "line 8: .*init_lr must be a finite number"),
         ("init_lr: 0", "init_rl: 0", "line 8: .*Did you mean 'init_lr'"),
+        ("init_lr: 0", "Init_RL: 0", "line 8: .*Did you mean 'init_lr'"),
+        ("init_lr: 0", "Init_LR: -1", "line 8: .*init_lr must be a finite number"),
+        ("milestones: [5,", "Milestones: [2,", "line 15: .*milestones must be epochs"),
         ("linear", "liner", "line 7: .*lr_func must be linear, cosine or cyclic_linear"),
         ("!LearningRateModifier", "!LearingRateModifier", "line 12: .*mean !LearningRateModifier"),
         ("!LearningRateModifier", "!LearningRateModifer", "line 12: .*mean !LearningRateModifier"),
@@ -121,6 +124,12 @@ def test_a_mistake_names_the_file_the_line_and_what_was_expected(old, new, messa
 def test_another_encoding_is_named_as_the_cause(encoding):
     with pytest.raises(ValueError, match="UTF-8"):
         load(("# café\n" + CLEAN).encode(encoding))
+
+
+@pytest.mark.parametrize("byte_order_mark", [b"", b"\xef\xbb\xbf"])
+def test_a_byte_that_is_not_utf_8_is_found_on_its_line(byte_order_mark):
+    with pytest.raises(ValueError, match="line 2: This is not UTF-8"):
+        load(byte_order_mark + b"a: 1\n#\xe9\n")
 
 
 def test_other_modifiers_are_listed_in_one_notice_and_not_evaluated(warned):
