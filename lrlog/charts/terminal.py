@@ -1,7 +1,7 @@
 """Draws a chart as text.
 
 A braille character is a grid of 2 by 4 dots, so it draws a finer line than a plain character does.
-Without colour, braille lines cannot be told apart, and each line gets a marker of its own instead.
+Only colour tells braille lines apart. Without a colour for each line, each gets a marker instead.
 """
 
 import shutil
@@ -36,7 +36,8 @@ def as_text(chart: Chart, color: bool, encoding: str = "utf-8") -> str:
     """
     lines = chart.lines_in_key()
     has_braille = bool(chr(_BLANK_BRAILLE).encode(encoding, errors="ignore"))
-    uses_braille = has_braille and (color or len(lines) == 1)
+    color_count = len(_COLORS) if color else 1
+    uses_braille = has_braille and len(lines) <= color_count
     pens = [_Pen.for_line(index, uses_braille, color) for index in range(len(lines))]
 
     x_axis = _Axis.covering([line.x for line in lines], is_log=False)

@@ -7,6 +7,8 @@ import pytest
 
 import lrlog
 from lrlog.analysis.curves import Curve
+from lrlog.charts.chart import Chart
+from lrlog.charts.terminal import as_text
 from lrlog.cli import drawing
 from lrlog.cli.sources import with_progress
 from lrlog.plotting.lines import MAX_POINTS, NamedCurve, lines_of
@@ -139,6 +141,14 @@ def test_the_terminal_chart_has_the_curves_shape(command):
     ]
     columns = [next(i for i, c in enumerate(row) if "⠁" <= c <= "⣿") for row in rows]
     assert len(columns) > 10 and columns == sorted(set(columns))
+
+
+@pytest.mark.parametrize(("count", "is_braille"), [(6, True), (7, False), (10, False)])
+def test_no_two_lines_in_a_colored_key_look_the_same(count, is_braille):
+    curves = [NamedCurve("run", Curve.of([0, 9], [rate, rate])) for rate in range(count)]
+    key = as_text(Chart(lines_of(curves)), color=True).splitlines()[-count:]
+    assert len(set(key)) == count
+    assert ("⠤" in key[0]) == is_braille
 
 
 def test_a_log_scale_reaches_the_picture(command):
