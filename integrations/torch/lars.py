@@ -122,7 +122,10 @@ class LARS(torch.optim.Optimizer):
                 loss = closure()
 
         # All batches are formed first, so that a sparse gradient fails before any weight has moved.
-        batches_by_group = [_batches(group, index) for index, group in enumerate(self.param_groups)]
+        used_names: set[str] = set()
+        batches_by_group = [
+            _batches(group, index, used_names) for index, group in enumerate(self.param_groups)
+        ]
         latest_rates = []
         for group, batches in zip(self.param_groups, batches_by_group, strict=True):
             for key, weights_by_name in batches.items():
@@ -179,8 +182,14 @@ def _split_off_names(param_group: dict[str, Any]) -> list[str | None]:
     return [name for name, _ in pairs]
 
 
-def _batches(group: dict[str, Any], group_index: int) -> dict[_BatchKey, dict[str, torch.Tensor]]:
-    """Sort the group's parameters that have a gradient into batches, each under a unique name."""
+def _batches(
+    group: dict[str, Any], group_index: int, used_names: set[str]
+) -> dict[_BatchKey, dict[str, torch.Tensor]]:
+    """Sort the group's parameters that have a gradient into batches, each under a unique name.
+
+    Two models in one optimizer may both have a "weight". A name that is in `used_names` already
+    gets the parameter's position in the optimizer, as in "weight#2". Each name is added to the set.
+    """
     no_decay = Patterns(_NO_DECAY, group[_NO_DECAY])
     no_adaptation = Patterns(_NO_ADAPTATION, group[_NO_ADAPTATION])
     weights = group["params"]
@@ -189,6 +198,8 @@ def _batches(group: dict[str, Any], group_index: int) -> dict[_BatchKey, dict[st
     batches: defaultdict[_BatchKey, dict[str, torch.Tensor]] = defaultdict(dict)
     elements_so_far = 0
     for name, weight in zip(names, weights, strict=True):
+        unique_name = f"{name}#{len(used_names)}" if name in used_names else name
+        used_names.add(unique_name)
         if weight.grad is None:
             continue
         if weight.grad.is_sparse:
@@ -204,9 +215,7 @@ def _batches(group: dict[str, Any], group_index: int) -> dict[_BatchKey, dict[st
             dtype=weight.dtype,
             cpu_batch=elements_so_far // _CPU_BATCH_ELEMENTS if weight.is_cpu else 0,
         )
-        batch = batches[key]
-        unique_name = f"{name}#{len(batch)}" if name in batch else name
-        batch[unique_name] = weight
+        batches[key][unique_name] = weight
     return batches
 
 
