@@ -1,8 +1,8 @@
 """`Schedule`, the base class `Shape` of the built-in schedules, and the warmup.
 
-A schedule's protected methods are lrlog's internal interface to it. They stay out of the API
-reference and out of the way of a user's subclass. Other modules reach them only through the
-functions at the end of this one.
+lrlog evaluates and resolves a schedule through methods such as `_at` and `_within`. The underscore
+keeps them out of the API reference and out of the way of a user's subclass. Other modules call
+them only through the functions at the end of this module.
 
 Stored pickles name `WithWarmup`, `_refuse`, the method `_at`, and the attributes `_parts`,
 `_chain` and `_nesting`, so those names must stay.
@@ -96,7 +96,10 @@ class Schedule(ABC):
         return configuration_of(self)
 
     def phases(self) -> list[tuple[int, "Schedule"]]:
-        """List each phase as its first step and the schedule that gives its curve."""
+        """List each phase as its first step and the schedule that gives its curve.
+
+        This method and `span` count in updates, so call `resolve` first if `is_resolved` is False.
+        """
         return [(0, self)]
 
     @property
@@ -115,7 +118,9 @@ class Schedule(ABC):
     def _at(self, step: Numbers, ops: Ops) -> Numbers:
         """Compute the rate at a step that is never negative, with the operations of its library.
 
-        A built-in shape has its formula here. This default calls the user's code.
+        A built-in shape overrides this with its formula. This default calls the user's code. Where
+        it is called as `Schedule._at(schedule, ...)`, that is to skip the formula of a built-in
+        shape whose `__call__` the user has overridden.
         """
         if ops is SCALAR:
             # When a run's length changes, the schedule is stretched and steps have fractions.
@@ -129,6 +134,7 @@ class Schedule(ABC):
         return constant(self._call_users_code(step), step, ops)
 
     def _call_users_code(self, step: Numbers) -> Numbers:
+        """Call what the user wrote: a subclass's `__call__`, or in a wrapper, the function."""
         return self(step)
 
     def _within(self, placement: Placement) -> "Schedule":
@@ -146,6 +152,9 @@ class Shape(Schedule):
 
     A subclass declares its arguments as fields, and writes its formula in `_at`. The formula runs
     only once the shape is resolved, so there every `Length` is an int.
+
+    A subclass overrides `_length`, `_span` and `_phases`, and not their public forms, so that the
+    API reference does not repeat those for every shape.
     """
 
     def __post_init__(self) -> None:
@@ -164,6 +173,7 @@ class Shape(Schedule):
         has_open_length = any(isinstance(item, str) for item in contents)
         if has_open_length or not all(inner.is_resolved for inner in inner_schedules):
             self._set("is_resolved", False)
+            # This hides the formula, so that no call needs to check `is_resolved`.
             self._set("_at", functools.partial(_refuse, repr(self)))
             # Resolving runs the remaining checks, so a bad argument fails where it was written.
             self._within(_LONG_RUN)
@@ -240,9 +250,10 @@ class WithWarmup(Shape):
         schedule: The schedule after the ramp, where it counts from its own step 0.
         warmup_steps: The ramp's length.
         start: The rate at the start of the ramp.
-        peak: The rate at the end of the ramp. None stands for the first rate of `schedule`. It is
-            set when resolving changes that first rate, as a boundary inside the warmup does, so
-            that the ramp still rises to the rate that the user wrote.
+        peak: The rate at the end of the ramp. None stands for the first rate of `schedule`.
+            Resolving sets it if that first rate changes. For example, resolving
+            `Piecewise(["5%"], [1, 0.1]).with_warmup("10%")` drops the value 1, whose time is over
+            before the warmup ends. With `peak=1`, the ramp still rises to the 1 that was written.
     """
 
     schedule: Schedule
@@ -269,7 +280,7 @@ class WithWarmup(Shape):
             ramp = functools.partial(line, self.start, self._written_peak, warmup)
         else:
             ramp = self._deferred_ramp
-        self._parts: list[Part]
+        self._parts: list[Part]  # A type checker cannot see what `_set` defines.
         self._set("_parts", [(ramp, 0), (formula_of(self.schedule), -warmup)])
 
     def _deferred_ramp(self, step: Numbers, ops: Ops) -> Numbers:
@@ -278,7 +289,8 @@ class WithWarmup(Shape):
         if ops is SCALAR:
             return line(self.start, self._written_peak, warmup, step, ops)
         # Inside a traced function, the user's code may be unable to return a Python float.
-        peak = formula_of(self.schedule)(step * 0, ops)
+        step_zero = step * 0  # It has the library and the shape of `step`.
+        peak = formula_of(self.schedule)(step_zero, ops)
         progress = line(0.0, 1.0, warmup, step, ops)
         return self.start * (1 - progress) + peak * progress
 
@@ -322,7 +334,8 @@ class WithWarmup(Shape):
             return False
         if is_pure(self.schedule):
             return bool(placed(0) != self._written_peak)
-        # A user's code must not be called to find out. Only a lost phase can change the rate.
+        # A user's code must not be called to find out. But the first rate changes only if a phase
+        # was dropped, so compare with a run that has room for every phase.
         return len(placed.phases()) != len(place(self.schedule, _LONG_RUN).phases())
 
 

@@ -67,7 +67,7 @@ class Chain(Shape):
     def _finish(self) -> None:
         links = self._links(self.boundaries)
         parts = [(formula_of(link.schedule), link.offset - link.start) for link in links]
-        self._parts: list[Part]
+        self._parts: list[Part]  # A type checker cannot see what `_set` defines.
         self._set("_parts", parts)
 
     def _links(self, boundaries: Sequence[Any]) -> list[_Link]:
@@ -89,7 +89,7 @@ class Chain(Shape):
     def _span(self) -> int:
         start, curve = self.phases()[-1]
         if start and isinstance(curve, Constant):
-            # A flat tail has no length of its own, so it gets a fifth of the picture.
+            # A flat tail has no length, so show it for a quarter of the steps that lead up to it.
             return start + start // 4 + 1
         return start + curve.span
 
@@ -121,7 +121,7 @@ class _Chained(Shape):
     """A shape with a name and arguments of its own, which delegates to a chain that it builds."""
 
     def _finish(self) -> None:
-        self._chain: Schedule
+        self._chain: Schedule  # A type checker cannot see what `_set` defines.
         self._set("_chain", self._build())
 
     @abstractmethod
@@ -156,7 +156,7 @@ class _Stepped(_Chained):
 
     def _resolved_fields(self, placement: Placement) -> dict[str, Any]:
         # A boundary in updates is the last update at the old rate, but an open boundary such as
-        # "30 epochs" is the first at the new rate. The shift converts the second into the first.
+        # "30 epochs" is the first at the new rate. So an open boundary moves back by one.
         steps = placement.boundaries(self.boundaries or (), shift=-1)
         passed = sum(step < 0 for step in steps)
         return {"boundaries": steps[passed:], **self._rates_after(passed)}
@@ -232,7 +232,11 @@ class CosineRestarts(_Chained):
     peak_mult: float = 1.0
 
     def _build(self) -> Schedule:
-        """Build the height above `end_lr`, from 1 to 0: one cycle, or all of them if they grow."""
+        """Build the relative height, which is 1 at `lr` and 0 at `end_lr`. `_at` scales it.
+
+        If the cycles have equal lengths, this is one cycle, which `_at` repeats. If they grow, it
+        is a chain of all of them.
+        """
         whole("cycle_steps", self.cycle_steps, minimum=1)
         if not 0 < self.peak_mult <= 1:
             raise FieldError("peak_mult", "above 0 and at most 1", self.peak_mult)
@@ -263,12 +267,13 @@ class CosineRestarts(_Chained):
         return edges
 
     def _at(self, step: Numbers, ops: Ops) -> Numbers:
+        height_at = super()._at
         if self.cycle_mult == 1:
             cycles_done = ops.to_float(step // self.cycle_steps)
             peak = ops.power(self.peak_mult, cycles_done)
-            height = peak * super()._at(step % self.cycle_steps, ops)
+            height = peak * height_at(step % self.cycle_steps, ops)
         else:
-            height = super()._at(step, ops)
+            height = height_at(step, ops)
         return self.end_lr + (self.lr - self.end_lr) * height
 
     def _length(self) -> None:
@@ -325,7 +330,10 @@ class WarmupStableDecay(_Chained):
     decay_shape: Literal["linear", "cosine"] = "linear"
 
     def _resolved_fields(self, placement: Placement) -> dict[str, Any]:
-        """Resolve the lengths. In a run that is too short, keep the warmup and cut the decay."""
+        """Resolve the lengths. In a run that is too short, keep the warmup and cut the decay.
+
+        If the warmup alone fills the run, `total_steps` grows to hold it and one update of decay.
+        """
         if amount_in("%", self.warmup_steps) + amount_in("%", self.decay_steps) > 100:
             raise FieldError("decay_steps", "at most what warmup_steps leaves", self.decay_steps)
         lengths = super()._resolved_fields(placement)
@@ -382,6 +390,7 @@ class PolynomialDecayWithWarmup(_Chained):
         warmup = round(warmup_epochs * self.steps_per_epoch)
         if warmup > self.train_steps:
             raise FieldError("train_steps", f"at least the warmup's {warmup}", self.train_steps)
+        # As in MLPerf's code, the decay ends one update after `train_steps`.
         decay = Polynomial(peak, self.train_steps - warmup + 1, end_lr, power=2)
         return Chain([LinearWarmup(peak, warmup), decay], [warmup])
 

@@ -83,7 +83,7 @@ class Cosine(_Decay):
         """Weigh `lr` and `end_lr` by squared sines, which add up to 1.
 
         That equals the usual formula. But near the end, `1 + cos` subtracts two almost equal
-        numbers, and in float32 the result is a fifth off.
+        numbers, which in float32 leaves few correct digits.
         """
         length = int(self.decay_steps)
         if not length or self.lr == self.end_lr:
@@ -112,7 +112,8 @@ class CosineCycles(_Decay):
         cycles_done = self.cycles * line(0.0, 1.0, length, step, ops)
         left_of_cycle = 1 - cycles_done % 1.0
         height = ops.sin(left_of_cycle * _QUARTER_TURN) ** 2
-        # This factor is 1 before the end and 0 from there on, where a new cycle would begin.
+        # At the end, the height would jump back to 1. Traced code cannot use `if`, so the height is
+        # multiplied by the steps left, capped at 1. That is 1 before the end, and 0 from there on.
         steps_left = length - ops.at_most(step, length)
         before_end = ops.to_float(ops.at_most(steps_left, 1))
         return self.end_lr + (self.lr - self.end_lr) * before_end * height

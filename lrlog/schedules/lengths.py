@@ -2,6 +2,7 @@
 
 A length that is written as text is called open, because only a run can turn it into updates. All
 arithmetic is in exact fractions, so that "7%" of 100 updates is 7 and not 7.000000000000001.
+The exception is a share such as "0.07 ratio", which copies the Hugging Face Trainer's rounding.
 """
 
 import itertools
@@ -110,6 +111,10 @@ class Placement:
         Rounding must not push shares that add up to 100% past the end of the run. So a length
         that would have fitted without any rounding is cut to the room that is left. A phase that
         the run never reaches still gets one update.
+
+        For example, in a run of 10 updates, a warmup of "25%" takes 3, so `rounded_up` is 1/2. A
+        decay of "75%" after it is 7.5 updates. That fits into the 7 that are left plus the 1/2, so
+        it gets 7. A decay of "100%" does not fit, and keeps its 10.
         """
         if not isinstance(length, str):
             return length
@@ -125,11 +130,14 @@ class Placement:
         return math.ceil(exact)
 
     def boundaries(self, boundaries: Sequence[Length], shift: int = 0) -> list[int]:
-        """Convert boundaries to the schedule's own steps, so that none lies before an earlier one.
+        """Convert boundaries to the schedule's own steps.
 
         A boundary in updates already counts from the schedule's start, and stays as it is. An open
         boundary is a place in the run. It is moved by `shift`, and it becomes negative if it lies
         before the schedule's start.
+
+        Boundaries in different units may turn out to be out of order. A boundary that lies before
+        the previous one is moved up to it, which leaves the phase between them empty.
         """
         steps = []
         for boundary in boundaries:

@@ -60,7 +60,8 @@ def chart_of(schedule: _Schedule, label: str, lengths: list[Length], has_users_c
     rates = np.array([view.schedule(step) for step in ordered_steps], dtype=float)
 
     # Each rate holds until the next step, so that a drop is drawn as a drop.
-    x = np.repeat([*ordered_steps, view.steps], 2)[1:-1] / view.steps_per_unit
+    next_steps = [*ordered_steps[1:], view.steps]
+    x = np.column_stack([ordered_steps, next_steps]).ravel() / view.steps_per_unit
     line = Line(label, x, np.repeat(rates, 2))
     return Chart([line], view.x_label)
 
@@ -74,23 +75,24 @@ def _view_of(schedule: _Schedule, lengths: list[Length], has_users_code: bool) -
     longest_in_updates = _longest("update", lengths)
     # A user's function may count updates in ways that cannot be seen from outside.
     counts_updates = longest_in_updates > 0 or has_users_code
-    # This is the length of the example's epoch if the schedule has epochs, and else of its run.
-    updates = _example_length(longest_in_updates) if longest_in_updates else _SMOOTH_LENGTH
+    enough_updates = _example_length(longest_in_updates) if longest_in_updates else _SMOOTH_LENGTH
 
     if all(map(is_in_epochs, open_lengths)):
-        resolved = schedule.resolve(total_steps=None, steps_per_epoch=updates)
-        assumption = f", assuming {updates:,} updates in each" if counts_updates else ""
-        return _View(resolved, resolved.span, updates, f"epoch{assumption}")
+        steps_per_epoch = enough_updates
+        resolved = schedule.resolve(total_steps=None, steps_per_epoch=steps_per_epoch)
+        assumption = f", assuming {steps_per_epoch:,} updates in each" if counts_updates else ""
+        return _View(resolved, resolved.span, steps_per_epoch, f"epoch{assumption}")
 
     if any(map(is_in_epochs, open_lengths)):
+        steps_per_epoch = enough_updates
         epochs = _example_length(_longest("epoch", lengths))
-        total = epochs * updates
-        resolved = schedule.resolve(total, steps_per_epoch=updates)
+        total = epochs * steps_per_epoch
+        resolved = schedule.resolve(total, steps_per_epoch)
         assumption = f", assuming {epochs:,} epochs"
         if counts_updates:
-            assumption += f" of {updates:,} updates"
+            assumption += f" of {steps_per_epoch:,} updates"
     else:
-        total = updates
+        total = enough_updates
         resolved = schedule.resolve(total, steps_per_epoch=None)
         assumption = f", assuming {total:,} updates" if counts_updates else ""
     return _View(resolved, total, total / 100, f"share of the run (%){assumption}")

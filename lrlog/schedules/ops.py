@@ -95,7 +95,10 @@ def prepare(step: object) -> tuple[Numbers, Ops]:
 def _prepare_array(
     library: ModuleType, step: Numbers, to_float: Callable[[Numbers], Numbers]
 ) -> tuple[Numbers, Ops]:
-    """Build the operations from the library's `where`, since traced code cannot use `if`."""
+    """Build the operations from the library's `where`, since traced code cannot use `if`.
+
+    In every library, `steps * 0` gives zeros with the shape, the dtype and the device of `steps`.
+    """
     where = library.where
 
     def not_negative(steps: Numbers) -> Numbers:

@@ -1,4 +1,8 @@
-"""Builds schedules from configurations, with the type names and defaults of eight_mile."""
+"""Builds schedules from configurations.
+
+The type names and the defaults are those of eight_mile, the library within mead-baseline, so that
+its configurations work unchanged.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -23,8 +27,8 @@ from lrlog.schedules.trainer_config import build_trainer_schedule, has_trainer_k
 
 _Factory = TypeVar("_Factory", bound=Callable[..., Any])
 
-# eight_mile's other names for a parameter. `alpha` gives `end_lr` as a fraction of `lr`.
-_ALIASES = {"lr": "eta", "end_lr": "alpha"}
+# eight_mile's keys, which `_with_defaults_and_aliases` converts to lrlog's parameters.
+_ALIAS_BY_PARAMETER = {"lr": "eta", "end_lr": "alpha"}
 
 # This similarity takes decay_step for decay_steps, and lets weight_decay pass as unrelated.
 _MISSPELLING_SIMILARITY = 0.8
@@ -50,7 +54,7 @@ class _ScheduleType:
     def keys(self) -> set[str]:
         """The keys that a configuration may give for this type."""
         names = set(self.parameters)
-        return names | {_ALIASES[name] for name in names & _ALIASES.keys()}
+        return names | {_ALIAS_BY_PARAMETER[name] for name in names & _ALIAS_BY_PARAMETER.keys()}
 
 
 def _composite(warm: Any, rest: Any, plateau_steps: int = 0) -> Schedule:
@@ -61,6 +65,7 @@ def _composite(warm: Any, rest: Any, plateau_steps: int = 0) -> Schedule:
         raise FieldError("the first of two schedulers", "a warmup, such as 'warmup_linear'", warm)
     boundary = warm.warmup_steps
     if plateau := whole("plateau_steps", plateau_steps):
+        # The error reads "warmup_steps, before plateau_steps, must be a whole number".
         boundary = whole("warmup_steps, before plateau_steps,", boundary) + plateau
     return composition.Chain([warm, rest], [boundary])
 
@@ -139,7 +144,11 @@ def from_config(config: Mapping[str, Any]) -> Schedule:
 
 
 def from_dict(config: Mapping[str, Any]) -> Schedule:
-    """Rebuild the schedule that `Schedule.to_dict` saved. An unknown key is an error here."""
+    """Rebuild the schedule that `Schedule.to_dict` saved.
+
+    An unknown key of the outermost schedule is an error. The schedules within it are read as
+    `create_lr_scheduler` reads them, which ignores unknown keys and warns of misspelt ones.
+    """
     if not isinstance(config, Mapping) or TYPE_KEY not in config:
         raise FieldError("a saved schedule", f"a mapping with the key {TYPE_KEY!r}", config)
     _check_nesting(config)
@@ -189,9 +198,11 @@ def _means_a_trainer_type(name: object) -> bool:
     """Return whether a type that stands beside `learning_rate` must be one of the Trainer's.
 
     A built-in type that takes `lr` would ignore `learning_rate` and peak at 1, which nobody means.
-    A user's type, or one such as "chain" that has no `lr`, may really be meant.
+    A user's type, or one such as "chain" that has no `lr`, may really be meant. An unknown name
+    counts as the Trainer's, so that its error lists the Trainer's types.
     """
-    return not isinstance(name, str) or name not in _TYPES or name in _BUILT_IN_TYPES_WITH_LR
+    is_registered = isinstance(name, str) and name in _TYPES
+    return not is_registered or name in _BUILT_IN_TYPES_WITH_LR
 
 
 def _type_named(name: object) -> _ScheduleType:
@@ -203,6 +214,7 @@ def _type_named(name: object) -> _ScheduleType:
 def _build_listed_types(names: list[Any], config: Mapping[str, Any]) -> Any:
     """Build one type, or a warmup and a second type that both take their keys from `config`."""
     if names == ["composite"] and isinstance(config.get("warm"), str):
+        # `warm` and `rest` hold the names of types, so this is another way to list two types.
         names = [spelt(config.get(key), _TYPES) for key in ("warm", "rest")]
     if len(names) not in (1, 2):
         raise FieldError(TYPE_KEY, "one type, or a warmup and one more", names)
@@ -223,16 +235,10 @@ def _build_listed_types(names: list[Any], config: Mapping[str, Any]) -> Any:
 def _build(name: str, config: Mapping[str, Any]) -> Any:
     """Call a type's factory with those values of `config` that it takes."""
     schedule_type = _TYPES[name]
-    parameters = schedule_type.parameters
-    given: dict[str, Any] = {**schedule_type.defaults, **config}
-    given.setdefault("lr", given.get("eta", 1.0))
-    if "end_lr" in parameters and "alpha" in given and "end_lr" not in given:
-        alpha = number("alpha", _read_value(given["alpha"]))
-        given["end_lr"] = alpha * number("lr", _read_value(given["lr"]))
-
+    given = _with_defaults_and_aliases(config, schedule_type)
     arguments: dict[str, Any] = {}
-    for key, parameter in parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
+    for key, parameter in schedule_type.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:  # A user's class with **kwargs gets every key.
             for other_key, value in given.items():
                 if other_key != TYPE_KEY:
                     arguments.setdefault(other_key, value)
@@ -244,6 +250,19 @@ def _build(name: str, config: Mapping[str, Any]) -> Any:
                 "Add that key to the configuration."
             )
     return schedule_type.factory(**arguments)
+
+
+def _with_defaults_and_aliases(
+    config: Mapping[str, Any], schedule_type: _ScheduleType
+) -> dict[str, Any]:
+    """Add the type's defaults, `lr` from `eta`, and `end_lr` from `alpha`, a fraction of `lr`."""
+    given: dict[str, Any] = {**schedule_type.defaults, **config}
+    given.setdefault("lr", given.get("eta", 1.0))
+    lacks_end_lr = "end_lr" in schedule_type.parameters and "end_lr" not in given
+    if lacks_end_lr and "alpha" in given:
+        alpha = number("alpha", _read_value(given["alpha"]))
+        given["end_lr"] = alpha * number("lr", _read_value(given["lr"]))
+    return given
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:

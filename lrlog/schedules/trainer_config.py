@@ -6,7 +6,7 @@ would change the curve, in a way that lrlog cannot follow, is an error.
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal, cast
 
 from lrlog.common.arguments import FieldError, is_number, number, numeric, one_of, whole
 from lrlog.common.messages import nearest
@@ -55,7 +55,8 @@ def build_trainer_schedule(type_name: object, given: Mapping[str, Any]) -> Sched
 
     schedule = _BUILDERS[known_type](lr, _warmup_length(config), kwargs)
     if kwargs:
-        raise FieldError(_KWARGS_KEY, f"free of what lrlog cannot follow for {known_type}", kwargs)
+        expected = f"limited to the arguments and values that lrlog supports for {known_type}"
+        raise FieldError(_KWARGS_KEY, expected, kwargs)
 
     # The Trainer's default of -1 means that the number of epochs decides.
     max_steps = number("max_steps", config.get("max_steps", -1), minimum=-1)
@@ -161,7 +162,7 @@ def _warmup_stable_decay(lr: float, warmup: Length, kwargs: _Kwargs) -> Schedule
         total_steps=steps_after_warmup,
         decay_steps=decay_steps,
         end_lr=end_lr,
-        decay_shape="linear" if decay_type == "linear" else "cosine",
+        decay_shape=cast(Literal["linear", "cosine"], decay_type),
     )
     return after_warmup.with_warmup(warmup, start=end_lr)
 
