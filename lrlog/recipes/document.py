@@ -78,7 +78,10 @@ class Node:
 
     @functools.cached_property
     def is_stage(self) -> bool:
-        """Whether the node is a plain mapping that holds a list of modifiers, at any depth."""
+        """Whether the node is a plain mapping that holds a list of modifiers, at any depth.
+
+        SparseML calls that a stage: a named part of a recipe, with its own modifiers and variables.
+        """
         if self.is_modifier:
             return False
         return any(is_modifiers_key(key) or item.is_stage for key, item in self.entries.items())
@@ -146,7 +149,8 @@ def read_document(source: PathOrText) -> Node:
     """
     may_be_markdown = isinstance(source, str) or source.suffix.lower() in (".md", ".markdown")
     text = _yaml_within(_read_text(source), may_be_markdown)
-    if text.lstrip().startswith("{"):
+    may_be_json = text.lstrip().startswith("{")
+    if may_be_json:
         text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
 
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # PyYAML may be built without libyaml.
@@ -179,10 +183,15 @@ def _read_text(source: PathOrText) -> str:
 
 
 def _yaml_within(text: str, may_be_markdown: bool) -> str:
-    """Cut leading HTML comments and all but the front matter, keeping the line numbers."""
+    """Return the YAML part of a text, with blank lines before it that keep its line numbers.
+
+    In Markdown, that is the front matter: the lines between the first two `---`. HTML comments,
+    such as a licence, may stand above it, and they mark a file of any name as Markdown.
+    """
     comments = _LEADING_HTML_COMMENTS.match(text)
     start = comments.end() if comments else 0
-    is_markdown = may_be_markdown or start > 0
+    has_comments = start > 0
+    is_markdown = may_be_markdown or has_comments
 
     opening = _FRONT_MATTER_FENCE.search(text, start)
     if is_markdown and opening and not text[start : opening.start()].strip():
@@ -222,21 +231,21 @@ class _TreeBuilder:
 
     def build(self) -> Node:
         """Return the root of the one document that is not empty."""
-        root = Node("", line=1)
+        root: Node | None = None
         for event in self._events:
             if not isinstance(event, yaml.NodeEvent):
                 continue
             node = self._read_node(event, depth=0)
-            if node.value == "":
+            if node.value == "":  # A closing `---` begins an empty document.
                 continue
-            if root.value != "":
+            if root is not None:
                 raise LineError(
                     node.line,
                     "A second YAML document begins here. Keep only one, or if the file is "
                     "Markdown, end its name in .md.",
                 )
             root = node
-        return root
+        return root or Node("", line=1)
 
     def _read_node(self, event: Any, depth: int) -> Node:
         """Build the node that starts with `event`, and consume the events within it."""

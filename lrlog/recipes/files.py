@@ -45,13 +45,16 @@ def _check_file(path: Path) -> None:
 
 
 def _find_configuration(root: Node) -> Node | None:
-    """Find a configuration at the top of the document, or under `train` as in mead's files."""
+    """Find a configuration at the top of the document, or under `train` as mead-baseline has it."""
     top_entries = _entries_in_lower_case(root)
     # A recipe may have a variable named learning_rate, so that key alone proves nothing.
     has_tags = any(node.tag for node in (root, *top_entries.values()))
     may_be_recipe = root.is_stage or has_tags
 
-    for node in (root, top_entries.get("train", root)):
+    candidates = [root]
+    if "train" in top_entries:
+        candidates.append(top_entries["train"])
+    for node in candidates:
         entries = _entries_in_lower_case(node)
         if TYPE_KEY in entries or (has_trainer_keys(entries) and not may_be_recipe):
             return node
@@ -69,7 +72,8 @@ def _line_to_blame(error: ValueError, configuration: Node) -> int:
     """Find the line of the key that an error is about. Without a key, blame the type."""
     key = TYPE_KEY
     if isinstance(error, FieldError):
-        key = error.field.partition(",")[0]  # The field may go on, as in "x, beside y,".
+        # Words for the message may follow the key, as in "warmup_steps, before plateau_steps,".
+        key = error.field.partition(",")[0]
     entries = _entries_in_lower_case(configuration)
     if key == TYPE_KEY and key not in entries:
         key = "lr_scheduler"  # This is Axolotl's name for the type.

@@ -37,6 +37,9 @@ class Modifier(ABC):
     their order and their defaults differ. A negative start is the start of training, and a
     negative end is no end.
 
+    A subclass overrides `_acting_steps`, `_logged_steps` and `_curve`. They are behind `acts_on`,
+    `logs_over` and `as_schedule`, which thus stay out of the subclass's API reference.
+
     Attributes:
         constant_logging: Whether to log a point at every update in the modifier's range.
         update_frequency: Accepted because SparseML's files have it, and unused.
@@ -111,7 +114,7 @@ class SetLearningRateModifier(Modifier):
         self.learning_rate = number("learning_rate", self.learning_rate)
 
     def _acting_steps(self, steps: range) -> range:
-        return steps[:1]
+        return steps[:1]  # It sets the rate at its first update only.
 
     def _logged_steps(self, steps: range) -> range:
         return steps
@@ -195,7 +198,7 @@ class LearningRateModifier(Modifier):
         kwargs = self._kwargs_with_checked_keys()
         self.lr_kwargs = {key: self._checked_value(key, value) for key, value in kwargs.items()}
         try:
-            self._curve(steps_per_epoch=1)
+            self._curve(steps_per_epoch=1)  # MultiStepLR's rates overflow here, if gamma is huge.
         except OverflowError:
             expected = "such that the rate stays finite"
             raise FieldError("lr_kwargs", expected, self.lr_kwargs) from None

@@ -106,7 +106,8 @@ def _as_stage(root: Node) -> Node:
 def _modifier_nodes(stage: Node, outer: Scope | None) -> Iterator[tuple[Node, Scope]]:
     """Yield each modifier of a stage and of the stages within it, with the variables it sees."""
     scope = Scope(stage.entries, outer)
-    # A modifier outside the lists may be only the anchor of an alias within them.
+    # A modifier may be defined as `warmup: &warmup !Name ...` and then listed as `- *warmup`. Both
+    # are the same node, which must count only where it is listed.
     listed = set(_listed_nodes(stage))
     for key, item in stage.entries.items():
         if item.is_stage:
@@ -158,7 +159,12 @@ def _modifier_name(node: Node) -> str:
 
 
 def _refuse_misspelling(name: str, node: Node) -> None:
-    """Raise an error if an unknown modifier was probably meant to be a known one."""
+    """Raise an error if an unknown modifier was probably meant to be a known one.
+
+    The whole names are compared first, and then their stems, which lack the ending "Modifier". A
+    name that speaks of the learning rate is always refused, however little it resembles a known
+    one, since skipping it would silently change the schedule.
+    """
     names_by_stem = {known.removesuffix("Modifier"): known for known in _KNOWN_NAMES}
     stem = name.lower().removesuffix("modifier")
     is_about_the_rate = "learningrate" in stem or stem.startswith(("lr", "setlr"))
@@ -217,7 +223,7 @@ def _field_error_at_its_line(error: FieldError, name: str, modifier: Node) -> Li
             node = node.entries[key]
 
     message = f"In !{name}, {error}".removesuffix(".") + "."
-    is_alias = node.line < line
+    is_alias = node.line < line  # Only an alias has a value that stands above its key.
     if is_alias:
         message += f" The value comes from line {node.line}."
     return LineError(line, message)

@@ -85,8 +85,8 @@ class Recipe:
             group: The group's index.
         """
         positive("steps_per_epoch", steps_per_epoch)
-        # Where no modifier acts, the rate stays at this value.
-        last_rate = None if initial_lr is None else number("initial_lr", initial_lr)
+        # Where no modifier acts, the rate stays where the previous modifier left it.
+        held_rate = None if initial_lr is None else number("initial_lr", initial_lr)
         group = whole("group", group)
         modifiers = [modifier for modifier in self.modifiers if modifier.covers(group)]
 
@@ -99,16 +99,17 @@ class Recipe:
                 # A modifier that takes over from another may be partway through its curve.
                 offset = steps.start - modifier.acts_on(steps_per_epoch).start
                 if steps.stop != NO_END:
-                    last_rate = curve(offset + len(steps) - 1)
-            elif last_rate is not None:
-                curve = Constant(last_rate)
+                    held_rate = curve(offset + len(steps) - 1)
+            elif held_rate is not None:
+                curve = Constant(held_rate)
                 offset = 0
             else:
                 raise ValueError(
                     f"No modifier sets the rate of group {group} at step 0. For the rate until "
                     "one does, give initial_lr."
                 )
-            repeats_a_constant = isinstance(curve, Constant) and curves[-1:] == [curve]
+            previous_curve = curves[-1] if curves else None
+            repeats_a_constant = isinstance(curve, Constant) and curve == previous_curve
             if not repeats_a_constant:
                 curves.append(curve)
                 starts.append(steps.start)

@@ -31,8 +31,8 @@ def split_into_stretches(modifiers: Sequence[Modifier], steps_per_epoch: float) 
     order, with a heap of the modifiers that have started. So the time depends on the number of
     modifiers, and not on the length of the run.
     """
-    # A modifier's rank is its index here, and the lowest rank wins. The sort is stable, so of two
-    # with equal precedence, the one that was written last comes first.
+    # A modifier's rank is its index here, and the lowest rank wins. Of two with equal precedence,
+    # the one that was written last must come first. `reverse=True` would keep their order.
     ranked = sorted(modifiers, key=_precedence)[::-1]
     ranges = [modifier.acts_on(steps_per_epoch) for modifier in ranked]
     edges = {0, NO_END}
@@ -45,6 +45,7 @@ def split_into_stretches(modifiers: Sequence[Modifier], steps_per_epoch: float) 
     for start, stop in itertools.pairwise(sorted(edges)):
         while waiting_ranks and ranges[waiting_ranks[0]].start <= start:
             heapq.heappush(started_ranks, waiting_ranks.popleft())
+        # Only the top of the heap can win, so a modifier that has stopped leaves when it is on top.
         while started_ranks and ranges[started_ranks[0]].stop <= start:
             heapq.heappop(started_ranks)
         winner = ranked[started_ranks[0]] if started_ranks else None
@@ -57,7 +58,10 @@ def split_into_stretches(modifiers: Sequence[Modifier], steps_per_epoch: float) 
 
 
 def _precedence(modifier: Modifier) -> tuple[float, float]:
-    """Return a key by which the modifier that ends last is highest, then the last to start."""
+    """Return a key by which the modifier that ends last is highest, then the last to start.
+
+    A `SetLearningRateModifier` has no end, so it ranks high on the one step at which it acts.
+    """
     return _end_epoch(modifier), _start_epoch(modifier)
 
 
@@ -92,6 +96,7 @@ def _end_epoch(modifier: Modifier) -> float:
 
 
 def _last_acting_epoch(modifier: Modifier) -> float:
+    """Return the modifier's end, or its start if it sets the rate only once."""
     if isinstance(modifier, SetLearningRateModifier):
         return _start_epoch(modifier)
     return _end_epoch(modifier)

@@ -139,6 +139,7 @@ class Scope:
         value = self.evaluate(self._variables[name], name)
         self._in_progress.pop()
         # Lists that are built of other lists can double at each level, so each use counts in full.
+        # A number cannot grow in that way, however many variables it was computed from.
         size = 0 if is_number(value) else self.usage.values - values_before
         self._evaluated[name] = _Evaluated(value, size)
         return value
@@ -206,7 +207,8 @@ def override_variables(root: Node, overrides: Mapping[str, object]) -> None:
         node = stage.entries[name]
         if name in overrides:
             replacement = _as_node(overrides[name], node.line)
-            if node in seen:
+            is_alias = node in seen  # An alias shares the node of an earlier variable.
+            if is_alias:
                 stage.entries[name] = replacement
             else:
                 node.value = replacement.value
