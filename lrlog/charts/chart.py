@@ -79,4 +79,6 @@ class Chart:
 
     def _can_show(self, values: Floats) -> NDArray[np.bool_]:
         is_finite: NDArray[np.bool_] = np.isfinite(values)
-        return is_finite & (values > 0) if self.log else is_finite
+        if self.log:
+            return is_finite & (values > 0)
+        return is_finite

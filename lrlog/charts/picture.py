@@ -8,6 +8,7 @@ from lrlog.charts.chart import Chart, Line
 from lrlog.common.packages import needs_extra
 
 with needs_extra("plot"):
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
@@ -18,7 +19,9 @@ _MAX_LABEL_LENGTH = 59  # A longer label would squeeze the curves out of the pic
 _MAX_LINES_WITH_KEY_INSIDE = 3
 
 # The first lines are drawn wider, so that curves that nearly agree all stay in sight.
-_LINE_WIDTHS = (4.0, 2.8, 1.6)
+_WIDE = 4.0
+_MEDIUM = 2.8
+_THIN = 1.6
 
 
 def figure_options(chart: Chart) -> dict[str, Any]:
@@ -54,7 +57,7 @@ def draw(chart: Chart, axes: Axes) -> None:
     for line in unnamed_lines:
         axes.plot(line.x, line.y, color=_GREY, linewidth=0.5)
         axes.plot(line.dot_x, line.dot_y, ".", color=_GREY)
-    handles = [*earlier_handles, *_draw_named_lines(named_lines, axes)]
+    new_handles = _draw_named_lines(named_lines, axes)
     for mark in chart.marks:
         axes.axvline(mark, color=_GREY, linewidth=0.8, zorder=0)
 
@@ -63,12 +66,19 @@ def draw(chart: Chart, axes: Axes) -> None:
         axes.set_yscale("log")
     axes.yaxis.set_major_formatter("{x:.4g}")
     axes.spines[["top", "right"]].set_visible(False)
+    _draw_key(axes, earlier_handles, new_handles, len(unnamed_lines))
 
+
+def _draw_key(
+    axes: Axes, earlier_handles: list[Artist], new_handles: list[Line2D], unnamed_count: int
+) -> None:
+    """Draw the key inside the axes, or beside them if it is long."""
+    handles = [*earlier_handles, *new_handles]
     key_options: dict[str, Any] = {"frameon": False}
     if len(handles) > _MAX_LINES_WITH_KEY_INSIDE:
         key_options |= {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
-    if unnamed_lines:
-        key_options["title"] = f"and {len(unnamed_lines)} more, in grey"
+    if unnamed_count:
+        key_options["title"] = f"and {unnamed_count} more, in grey"
     # The texts are filled in afterwards, because Matplotlib before 3.10 would drop a label that
     # starts with an underscore.
     key = axes.legend(handles, [""] * len(handles), **key_options)
@@ -80,14 +90,20 @@ def draw(chart: Chart, axes: Axes) -> None:
 
 def _draw_named_lines(lines: list[Line], axes: Axes) -> list[Line2D]:
     """Draw each line and its dots in the next colour, and return the lines for the key."""
-    widths = _LINE_WIDTHS[-len(lines) :]
     handles = []
-    for index, line in enumerate(lines):
-        width = widths[min(index, len(widths) - 1)]
+    for line, width in zip(lines, _line_widths(len(lines)), strict=True):
         (handle,) = axes.plot(line.x, line.y, linewidth=width, label=_shortened(line.label))
         axes.plot(line.dot_x, line.dot_y, "o", markersize=width + 2, color=handle.get_color())
         handles.append(handle)
     return handles
+
+
+def _line_widths(count: int) -> list[float]:
+    if count == 1:
+        return [_THIN]
+    if count == 2:
+        return [_MEDIUM, _THIN]
+    return [_WIDE, _MEDIUM] + [_THIN] * (count - 2)
 
 
 def _shortened(label: str) -> str:

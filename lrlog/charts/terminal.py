@@ -1,6 +1,6 @@
 """Draws a chart as text.
 
-A braille character is a grid of 2 by 4 dots, so it draws a finer line than a plain character does.
+A braille character is a grid of 2 by 4 pixels, so it draws a finer line than a plain character.
 Only colour tells braille lines apart. Without a colour for each line, each gets a marker instead.
 """
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 
 from lrlog.charts.chart import Chart, Floats, Line
 
@@ -22,7 +23,7 @@ _MARKERS = "•*+xo#@%=&"  # There is one for each line that the key can have.
 _TO_ASCII = str.maketrans("•─│┌┐└┘┤┬", ".-|++++++")
 
 _BLANK_BRAILLE = 0x2800
-# Unicode gives each dot of a braille character one bit of its code. These are by row and column.
+# Unicode gives each pixel of a braille character one bit of its code. These are by row and column.
 _BRAILLE_BITS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
 
 
@@ -90,7 +91,10 @@ class _Axis:
         start = scale(self.lowest)
         extent = scale(self.highest) - start
         offsets: Floats = scale(np.asarray(values, dtype=float)) - start
-        return offsets / extent if extent else offsets + 0.5
+        if extent == 0:
+            return offsets + 0.5  # Each offset is 0, or a NaN that must stay one.
+        shares: Floats = offsets / extent
+        return shares
 
     def ticks(self) -> Floats:
         """Return values that are evenly spread along the axis, from one end to the other."""
@@ -114,16 +118,21 @@ def _y_labels(axis: _Axis, height: int) -> dict[int, str]:
 
 
 def _x_axis_rows(axis: _Axis, has_whole_steps: bool, margin: int, width: int) -> list[str]:
-    """Return the bottom of the frame, and the row of labels below it."""
+    """Return the bottom of the frame, and the row of labels below it.
+
+    A label is centred below its tick, as far as the row's ends allow. A tick whose label would
+    touch the previous label is left out.
+    """
     ticks = np.unique(axis.ticks().round(0 if has_whole_steps else 2))
     columns = _to_indices(axis.shares(ticks), width)
     frame = ["─"] * width
     labels = ""
     first_column = margin + len("└")
+    row_length = first_column + width + len("┘")
     for column, tick in zip(columns, ticks, strict=True):
         label = f"{tick:.10g}"
         centred_start = first_column + column - len(label) // 2
-        start = max(min(centred_start, first_column + width + len("┘") - len(label)), 0)
+        start = max(min(centred_start, row_length - len(label)), 0)
         is_clear_of_last_label = not labels or start > len(labels)
         if is_clear_of_last_label:
             frame[column] = "┬"
@@ -172,9 +181,9 @@ class _Canvas:
             return
 
         codes: dict[tuple[int, int], int] = {}
-        for dot_row, dot_column in self._pixels_on(line, 4 * self._height, 2 * self._width):
-            cell = (dot_row // 4, dot_column // 2)
-            bit = _BRAILLE_BITS[dot_row % 4][dot_column % 2]
+        for pixel_row, pixel_column in self._pixels_on(line, 4 * self._height, 2 * self._width):
+            cell = (pixel_row // 4, pixel_column // 2)
+            bit = _BRAILLE_BITS[pixel_row % 4][pixel_column % 2]
             codes[cell] = codes.get(cell, _BLANK_BRAILLE) | bit
         for (row, column), code in codes.items():
             self._cells[row][column] = pen.styled(chr(code))
@@ -197,13 +206,21 @@ class _Canvas:
         if not len(segments):
             return set()
 
-        # A sample's position counts corners: 2.5 lies halfway between the corners 2 and 3.
-        counts = lengths[segments].astype(int) + 2
-        first_samples = np.cumsum(counts) - counts
-        index_in_segment = np.arange(counts.sum()) - np.repeat(first_samples, counts)
-        positions = np.repeat(segments, counts) + index_in_segment / np.repeat(counts - 1, counts)
-
+        positions = _sample_positions(segments, counts=lengths[segments].astype(int) + 2)
         corners = np.flatnonzero(np.isfinite(down))
         rows = _to_indices(np.interp(positions, corners, down[corners]), height)
         columns = _to_indices(np.interp(positions, corners, across[corners]), width)
         return set(zip(rows, columns, strict=True))
+
+
+def _sample_positions(segments: NDArray[np.integer], counts: NDArray[np.integer]) -> Floats:
+    """Join `np.linspace(segment, segment + 1, count)` for all segments, without a slow loop.
+
+    A position counts corners, so 2.5 lies halfway between the corners 2 and 3. For example, the
+    segments [0, 2] with the counts [2, 3] give [0, 1, 2, 2.5, 3].
+    """
+    first_samples = np.cumsum(counts) - counts
+    index_in_segment = np.arange(counts.sum()) - np.repeat(first_samples, counts)
+    share_of_segment = index_in_segment / np.repeat(counts - 1, counts)
+    positions: Floats = np.repeat(segments, counts) + share_of_segment
+    return positions

@@ -10,11 +10,14 @@ from lrlog.charts.chart import Line
 from lrlog.common.messages import printable
 from lrlog.schedules.base import Schedule
 
-MAX_POINTS = 6000  # This gives a lowest, a highest and a last point to each of 2,000 pixel columns.
+# `downsample` keeps up to three points for each slice of a curve. This allows 2,000 slices, which
+# is more than a picture has pixel columns.
+MAX_POINTS = 6000
 
 _MAX_JOINED_LABELS = 3
 
-# A cyclic shape's span is 4 cycles or 5 half cycles, so twentieths of it include every turn.
+# The span of a `Sawtooth` is 4 cycles, and that of a `Triangular` is 5 half cycles. So each of
+# their turns lies at a multiple of a twentieth of the span.
 _TURNS_PER_SPAN = 20
 
 
@@ -26,13 +29,13 @@ class NamedCurve(NamedTuple):
 
 
 def sample_schedule(schedule: Schedule, steps: int, samples: int) -> Curve:
-    """Evaluate the first `steps` updates of a schedule, or about `samples` of them if fewer.
+    """Evaluate a schedule at about `samples` of its first `steps` updates, or at all of them.
 
     The samples include the steps at which a phase starts or one of the first cycles turns.
     """
     turns = [
-        start + curve.span * index // _TURNS_PER_SPAN
-        for start, curve in schedule.phases()
+        start + phase.span * index // _TURNS_PER_SPAN
+        for start, phase in schedule.phases()
         for index in range(_TURNS_PER_SPAN)
     ]
     chosen = sample_steps(0, steps, turns, samples)
@@ -70,10 +73,13 @@ def _line(label: str, curve: Curve) -> Line:
     gaps = curve.gaps[1:]
     is_unknown = gaps == UNKNOWN
 
-    y = np.repeat(values, 2)[1:]
-    y[1::2] = np.select([is_unknown, gaps == LINE], [np.nan, values[1:]], default=values[:-1])
+    extra_corners = np.select([is_unknown, gaps == LINE], [np.nan, values[1:]], default=values[:-1])
+    x = np.repeat(steps, 2)[1:]
+    y = np.empty_like(x)
+    y[0::2] = values
+    y[1::2] = extra_corners
 
     has_dot = np.full(len(curve), len(curve) == 1)
     has_dot[:-1] |= is_unknown
     has_dot[1:] |= is_unknown
-    return Line(label, np.repeat(steps, 2)[1:], y, steps[has_dot], values[has_dot])
+    return Line(label, x, y, steps[has_dot], values[has_dot])

@@ -78,7 +78,7 @@ def chart_of_runs(
 def _read_source(
     source: Source, position: int, options: PlotOptions, progress: Progress
 ) -> list[_RunToDraw]:
-    """Read the runs at a source. A lone run is named as the user wrote it, others by address."""
+    """Read the runs at a source. A lone run gets the source's name, and others their addresses."""
     source_name = _name_of_source(source, position)
     runs = []
     for found in finding.find(source, options.tags, progress=progress):
@@ -122,8 +122,9 @@ def _in_epochs(
     if steps_per_epoch:
         return steps / steps_per_epoch
 
-    end_by_epoch = run.epoch_ends(tag)
-    if max(end_by_epoch.values(), default=0) <= steps[-1]:
+    end_by_epoch = run.epoch_ends(tag)  # Each end is the step after the epoch's last point.
+    last_point_has_epoch = steps[-1] < max(end_by_epoch.values(), default=0)
+    if not last_point_has_epoch:
         raise ValueError(
             f"{source_name} does not store epochs. For the length of an epoch, give "
             "--steps-per-epoch, or steps_per_epoch= in Python."
@@ -152,4 +153,6 @@ def _check_tags_were_found(runs: list[_RunToDraw], source: Source, tags: Collect
     found_tags = {named.label for run in runs for named in run.curves}
     for tag in sorted(tags):
         if not finding.in_both_forms(tag) & found_tags:
-            finding.with_points(next(finding.find(source, [tag])), source, [tag])
+            # Read for this tag alone, the run has no curve, so `with_points` raises that error.
+            empty_run = next(finding.find(source, [tag]))
+            finding.with_points(empty_run, source, [tag])
