@@ -93,7 +93,7 @@ class LARS(keras.optimizers.Optimizer):
         self, gradient: _Tensor, variable: keras.Variable, learning_rate: _Tensor
     ) -> None:
         """Update one variable and its momentum buffer."""
-        # Keras's documentation of `Optimizer` shows this method as the way for a subclass.
+        # `_get_variable_index` looks private, but Keras's example of a subclass uses it.
         index = self._get_variable_index(variable)
         buffer = self._buffers[index]
         weight = ops.convert_to_tensor(variable)
@@ -109,12 +109,13 @@ class LARS(keras.optimizers.Optimizer):
                 self.assign(self._rates[index], rate)
             return ops.cast(rate, weight.dtype) * update
 
-        if self.classic_momentum:
-            gradient = scaled(gradient)
-        velocity = self.momentum * ops.convert_to_tensor(buffer) + gradient
-        update = self.momentum * velocity + gradient if self.nesterov else velocity
-        self.assign_sub(variable, update if self.classic_momentum else scaled(update))
-        self.assign(buffer, velocity)
+        # Classic momentum scales what enters the buffer. The other kind scales what comes out.
+        entering = scaled(gradient) if self.classic_momentum else gradient
+        new_buffer = self.momentum * ops.convert_to_tensor(buffer) + entering
+        leaving = self.momentum * new_buffer + entering if self.nesterov else new_buffer
+        update = leaving if self.classic_momentum else scaled(leaving)
+        self.assign_sub(variable, update)
+        self.assign(buffer, new_buffer)
 
     def get_config(self) -> dict[str, Any]:
         """Return the constructor's arguments, with both lists of exclusions."""

@@ -39,17 +39,18 @@ def param_groups(
         lr: The rate that each `lr_mult` multiplies.
         weight_decay: The weight decay that each `decay_mult` multiplies.
     """
-    unmatched = list(named_parameters)
-    if not all(isinstance(item, tuple) for item in unmatched):
+    pairs = list(named_parameters)
+    if not all(isinstance(item, tuple) for item in pairs):
         raise TypeError("param_groups needs the parameters' names. Pass model.named_parameters().")
     if _DEFAULT_GROUP in rules:
         raise ValueError(
             f"The name {_DEFAULT_GROUP!r} is kept for the parameters that no rule matches. "
             "Give your group another name."
         )
-    all_names = [name for name, _ in unmatched]
-    PARAMETER_NAMES.update({parameter: name for name, parameter in unmatched})
+    all_names = [name for name, _ in pairs]
+    PARAMETER_NAMES.update({parameter: name for name, parameter in pairs})
 
+    unmatched = pairs
     groups = []
     for group_name, rule in rules.items():
         patterns = _patterns_of(group_name, rule)

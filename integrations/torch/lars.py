@@ -33,7 +33,7 @@ class _BatchKey(NamedTuple):
     is_adapted: bool
     device: torch.device
     dtype: torch.dtype
-    cpu_batch: int
+    cpu_batch_index: int
 
 
 class LARS(torch.optim.Optimizer):
@@ -101,8 +101,9 @@ class LARS(torch.optim.Optimizer):
         torch must not see any names while it adds a group. Before 2.6 it refuses pairs, and since
         then it demands names in all groups or in none.
         """
-        names = _split_off_names(param_group)
+        names_from_params = _split_off_names(param_group)
         groups = [*self.param_groups, param_group]
+        # The new group is among these, since it may bring a "param_names" key, which then wins.
         hidden_names = [group.pop(_NAMES, None) for group in groups]
         try:
             super().add_param_group(param_group)
@@ -110,8 +111,8 @@ class LARS(torch.optim.Optimizer):
             for group, group_names in zip(groups, hidden_names, strict=True):
                 if group_names is not None:
                     group[_NAMES] = group_names
-        if names and all(names):
-            param_group.setdefault(_NAMES, names)
+        if names_from_params and all(names_from_params):
+            param_group.setdefault(_NAMES, names_from_params)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -136,7 +137,15 @@ class LARS(torch.optim.Optimizer):
         return loss
 
     def _update(self, group: dict[str, Any], key: _BatchKey, weights: Tensors) -> torch.Tensor:
-        """Update one batch of parameters, and return the rate that each of them got."""
+        """Update one batch of parameters, and return the rate that each of them got.
+
+        With the momentum `m`, its buffer `b` and the gradient `g`, the two kinds of update are:
+
+            classic:    b = m·b + rate·g    w −= b         Nesterov: w −= rate·g + m·b
+            otherwise:  b = m·b + g         w −= rate·b    Nesterov: w −= rate·(g + m·b)
+
+        The trust ratio within `rate` takes the norm of whatever `rate` multiplies.
+        """
         momentum = group["momentum"]
         grads: Tensors = [weight.grad for weight in weights]
         if key.is_decayed and group["weight_decay"]:
@@ -172,7 +181,7 @@ def _split_off_names(param_group: dict[str, Any]) -> list[str | None]:
     """Leave only tensors in the group's "params", and return the name of each, if it has one."""
     given = param_group["params"]
     if isinstance(given, set):
-        return []  # torch refuses a set, because it has no order.
+        return []  # It stays a set, so that torch refuses it for having no order.
     if isinstance(given, torch.Tensor):
         given = [given]
     pairs = [
@@ -213,7 +222,7 @@ def _batches(
             is_adapted=not no_adaptation.match(name),
             device=weight.device,
             dtype=weight.dtype,
-            cpu_batch=elements_so_far // _CPU_BATCH_ELEMENTS if weight.is_cpu else 0,
+            cpu_batch_index=elements_so_far // _CPU_BATCH_ELEMENTS if weight.is_cpu else 0,
         )
         batches[key][unique_name] = weight
     return batches

@@ -45,9 +45,9 @@ class Nesterov(SGD):
         super().__init__(lr, momentum, **common)
 
     def _descent(self, lr: float, grad: Array, state: dict[str, Any]) -> Any:
-        old_velocity = state.get("h", 0)
-        new_velocity = super()._descent(lr, grad, state)
-        return (1 + self.momentum) * new_velocity - self.momentum * old_velocity
+        old_buffer = state.get("h", 0)
+        new_buffer = super()._descent(lr, grad, state)
+        return (1 + self.momentum) * new_buffer - self.momentum * old_buffer
 
 
 class RMSProp(Optimizer):
@@ -95,9 +95,11 @@ class AdaGrad(Optimizer):
 
 
 class Adam(Optimizer):
-    """Follows a running mean `m` of the gradient, divided by the root of one, `v`, of its squares.
+    """Divides a running mean of the gradient by the root of a running mean of its squares.
 
-    Update `t` is `w −= lr · √(1 − beta_2**t) / (1 − beta_1**t) · m / (√v + epsilon)`.
+    With those means as `m` and `v`, the update is
+    `w −= lr · √(1 − beta_2**t) / (1 − beta_1**t) · m / (√v + epsilon)`. Here `t` counts the
+    optimizer's updates from 1, including any in which this parameter had no gradient.
 
     Args:
         lr: The rate. It may be left out for `apply_with_lr` or a logger's schedule.
