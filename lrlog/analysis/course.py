@@ -3,7 +3,7 @@
 import numpy as np
 
 from lrlog.analysis.curves import Curve, Ints
-from lrlog.analysis.stairs import are_clear_changes, are_same, level_starts
+from lrlog.analysis.stairs import are_clear_changes, are_holds, are_same, level_starts
 from lrlog.analysis.wording import Landmark, Stage, When, counted, narrate, rate_words
 
 # What the rate does from one point to the next. The sign is the direction.
@@ -94,7 +94,7 @@ def _gaps_of_long_holds(curve: Curve) -> Ints:
     is_long = curve.steps[ends] - curve.steps[starts] >= _MIN_SHARE_OF_HOLD * np.ptp(curve.steps)
     is_clear = are_clear_changes(curve, starts[1:])
     has_clear_edge = np.append(False, is_clear) | np.append(is_clear, False)
-    last_gaps: Ints = ends[is_long & has_clear_edge] - 1
+    last_gaps: Ints = ends[is_long & has_clear_edge & are_holds(curve, starts, ends)] - 1
     return last_gaps
 
 

@@ -16,7 +16,7 @@ from lrlog.analysis.curves import Curve
 from lrlog.analysis.fitting import Fit
 from lrlog.analysis.guessing import covers_start, first_peak
 from lrlog.analysis.shapes import MIN_RESTART_RISE, Phase, Ramp, Restarts
-from lrlog.analysis.stairs import Stairs, Timeline, are_clear_changes, are_same
+from lrlog.analysis.stairs import Stairs, Timeline, are_clear_changes, are_holds, are_same
 from lrlog.analysis.wording import (
     Landmark,
     Stage,
@@ -98,7 +98,11 @@ def _warmup_of(curve: Curve, stairs: Stairs, unit: str) -> list[Stage]:
     if not stairs.warmup:
         return []
     opening = curve[: stairs.starts[1]]
-    return _FitDescriber(Timeline(opening, opening.steps), stairs.warmup, unit).stages()[:1]
+    warmup = _FitDescriber(Timeline(opening, opening.steps), stairs.warmup, unit).stages()[0]
+    if warmup.end.when is When.UNSAID:
+        # The first level is too short for the fit to find where it begins.
+        return [Stage(warmup.verb, Landmark.of_change(curve, stairs.starts[0]))]
+    return [warmup]
 
 
 class _FitDescriber:
@@ -164,13 +168,15 @@ class _FitDescriber:
         return phase.verb
 
     def _holds_after(self, place: str) -> bool:
-        """Tell whether the log ends with a constant rate, over at least two points from `place`."""
+        """Tell whether the rate holds from the named place to the end of the log."""
         beginning = self._fit.numbers[place]
         if place == "total":
             # Rounding makes the end of a cosine look flat, so the hold must outlast that doubt.
             beginning += self._fit.uncertainty[place]
-        tail = self._curve.values[self._positions >= round(beginning, 2)]
-        return len(tail) > 1 and bool(are_same(tail, tail[-1]).all())
+        tail = np.flatnonzero(self._positions >= round(beginning, 2))
+        if not len(tail) or not are_holds(self._curve, tail[:1], tail[-1:])[0]:
+            return False
+        return bool(are_same(self._curve.values[tail], self._curve.values[-1]).all())
 
     def _is_rising_at_end(self) -> bool:
         """Tell whether the last point is still on the ramp of the warmup."""

@@ -114,7 +114,7 @@ def _with_ends_of_holds(curve: Curve) -> Curve:
     held = np.flatnonzero((curve.gaps[1:] == 0) & (np.diff(curve.steps) > 1))
     if not len(held):
         return curve
-    ends = replace(curve[held], steps=curve.steps[held + 1] - 1)
+    ends = replace(curve[held], steps=curve.steps[held + 1] - 1, gaps=np.zeros(len(held)))
     both = curve.followed_by(ends)
     return surviving(both[np.argsort(both.steps)])
 

@@ -342,11 +342,16 @@ class _Fitter:
         if "start" in numbers and numbers["warmup"] <= self._all.steps[0]:
             return False
 
+        if not found.shape.body.phases:
+            # A fall by one digit is within the rounding of a constant, but the log does show it.
+            from_peak = self._all.values[self._top :]
+            return bool(np.ptp(from_peak) <= _FLOAT32_NOISE * self._peak)
+
         # A body that begins late holds its first rate until then, without saying so.
         beginning = numbers["warmup"]
         unsaid_hold_start = beginning if "start" in numbers else -math.inf
         unsaid_hold = self._all.between(unsaid_hold_start, numbers.get("origin", beginning))
-        if found.shape.body.phases and self._is_long(unsaid_hold):
+        if self._is_long(unsaid_hold):
             return False
 
         if found.shape.ramp is Ramp.TIMES_DECAY and self._top:

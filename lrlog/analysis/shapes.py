@@ -500,9 +500,9 @@ WARMUP = Shape("warmup", Constant(), needs_warmup=True)
 # A range test, which raises the rate from its first step to its last. That is no warmup.
 EXPONENTIAL_RISE = Shape("exponential", Exponential(rises=True))
 
-# The rate holds after a warmup of any form, or from the start.
+# The rate holds after a warmup of any form. A rate that never changes needs no fit.
 CONSTANTS = (
-    Shape("constant", Constant()),
+    Shape("constant", Constant(), needs_warmup=True),
     Shape("constant", Constant(), Ramp.QUADRATIC, needs_warmup=True),
     Shape("constant", Constant(), Ramp.COSINE, needs_warmup=True),
 )

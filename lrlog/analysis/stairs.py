@@ -94,6 +94,17 @@ def are_clear_changes(curve: Curve, indices: Ints) -> Bools:
     return are_clear
 
 
+def are_holds(curve: Curve, firsts: Ints, lasts: Ints) -> Bools:
+    """Tell whether runs of equal points, from each of `firsts` to each of `lasts`, show a hold.
+
+    Two points are not enough, since they may lie on either side of a peak or a trough, unless the
+    log says that the value held between them.
+    """
+    counts = lasts - firsts + 1
+    holds: Bools = (counts > 2) | ((counts == 2) & (curve.gaps[lasts] == 0))
+    return holds
+
+
 def find_stairs(curve: Curve) -> Stairs | None:
     """Return the levels of a curve that consists of levels, with or without a warmup.
 
