@@ -71,6 +71,10 @@ class ConsoleText(TextFile):
         """Accept all but binary files. A crash may leave zero bytes further on in a text."""
         return "\0" not in head[:_CHARACTERS_WITHOUT_NUL]
 
+    def may_hold_lrlogs_series(self) -> bool:
+        """Return False, because in console text "lrlog/" is more likely to begin a path."""
+        return False
+
     def rows(self) -> Iterator[Row]:
         """Yield each line that has a named number, with the counters of the lines around it.
 

@@ -3,14 +3,14 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from lrlog.analysis.curves import batches
 from lrlog.analysis.runs import RunLog
-from lrlog.common.tags import has_rate_word
+from lrlog.common.tags import SHARED_PREFIX, has_rate_word
 from lrlog.readers.assembling import assemble
 from lrlog.readers.base import Progress, Search, Tags
 from lrlog.readers.columns import Columns
@@ -35,8 +35,12 @@ class TextFile(LogFile):
         raise NotImplementedError
 
     def read_run(self, tags: Tags, with_plan: bool = False, progress: Progress = iter) -> RunLog:
-        """Read the series that are in `tags`. There are none that lrlog wrote, and no plan."""
-        if tags is None:
+        """Read the wanted series. A text file has no plan.
+
+        lrlog's series are those that it wrote through a trainer's logger, with its prefix. They
+        are returned without the prefix, in place of the script's series of the same name.
+        """
+        if tags is None and not self.may_hold_lrlogs_series():
             return RunLog({})
         rows = itertools.chain.from_iterable(progress(batches(self.rows())))
         columns = Columns(repr(self), rows, functools.partial(_may_hold, tags))
@@ -44,11 +48,18 @@ class TextFile(LogFile):
             run = assemble(columns, self._unfinished_line)
 
         # A field that was read for the sake of the tag "lr/G" also gave "lr/D".
-        wanted_fields = {name for name in columns.rates if name in tags}
+        wanted_fields = {name for name in columns.rates if _is_wanted(tags, name)}
         for tag in run.tags:
-            if wanted_fields.isdisjoint(_prefixes(tag)) and tag not in tags:
+            if wanted_fields.isdisjoint(_prefixes(tag)) and not _is_wanted(tags, tag):
                 del run.curves[tag]
+        for tag in run.tags:
+            if tag.startswith(SHARED_PREFIX):
+                run.curves[tag.removeprefix(SHARED_PREFIX)] = run.curves.pop(tag)
         return run
+
+    def may_hold_lrlogs_series(self) -> bool:
+        """Return whether the file is worth reading for the keys that have lrlog's prefix."""
+        return SHARED_PREFIX in head_of(self.path)
 
     def lines(self) -> Iterator[str]:
         """Yield the lines, each with its line ending, within the limits of size."""
@@ -88,9 +99,15 @@ def too_large(source: str) -> ValueError:
     )
 
 
-def _may_hold(tags: Container[str], field: str) -> bool:
+def _is_wanted(tags: Tags, name: str) -> bool:
+    if tags is None:
+        return name.startswith(SHARED_PREFIX)
+    return name.removeprefix(SHARED_PREFIX) in tags
+
+
+def _may_hold(tags: Tags, field: str) -> bool:
     """Return whether a field is wanted, or may split into a series that is, as lr into lr/G."""
-    if field in tags:
+    if _is_wanted(tags, field):
         return True
     return isinstance(tags, Search) and any(tag.startswith(f"{field}/") for tag in tags.tags)
 

@@ -260,3 +260,10 @@ def test_a_notebook_is_read_from_its_outputs_and_not_from_its_code():
     ]
     for notebook in ({"cells": cells, "nbformat": 4}, {"nbformat": 4, "cells": cells}):
         assert read(json.dumps(notebook, indent=1)) == {"lr": CURVE}
+
+
+def test_a_column_with_lrlogs_prefix_is_lrlogs_series_and_not_the_scripts():
+    text = "step,learning_rate,lrlog/learning_rate,lr\n" + lines("{s},{d},{r},{d}")
+    for tags in (None, "learning_rate", "lrlog/learning_rate"):
+        assert read(text, tags) == {"learning_rate": CURVE}
+    assert read(text, "lr") == {"lr": DOUBLE}
