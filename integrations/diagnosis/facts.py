@@ -12,11 +12,13 @@ class TrainerFacts:
     """What is known before the first update.
 
     Attributes:
-        schedulers: Those that the trainer or `plan=` names. Without any, they are looked for.
+        schedulers: Those that the trainer or `plan=` names. Without any, they are searched for.
         evidence: What the configuration shows.
         resumed_at: The trainer's step, if it goes on from a checkpoint.
+        lightning_has_none: Whether Lightning would step schedulers, but was given none.
     """
 
     schedulers: Sequence[Stepped] = ()
     evidence: Evidence = field(default_factory=Evidence)
     resumed_at: int = 0
+    lightning_has_none: bool = False

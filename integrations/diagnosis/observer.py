@@ -1,49 +1,53 @@
 """The observer through which diagnosis sees a torch optimizer's updates."""
 
-import contextlib
 from collections.abc import Sequence
 
 from lrlog.integrations.diagnosis.facts import TrainerFacts
-from lrlog.integrations.diagnosis.resuming import Resume
-from lrlog.integrations.diagnosis.schedulers import Stepped, length_of, warmup_of
-from lrlog.integrations.diagnosis.watch import SchedulerWatch
-from lrlog.integrations.torch.probe import TorchProbe
+from lrlog.integrations.diagnosis.pace import Observation
+from lrlog.integrations.diagnosis.resuming import Jumps, Resume
+from lrlog.integrations.diagnosis.schedulers import Stepped, curve_length_of
+from lrlog.integrations.diagnosis.watch import SchedulerWatch, TorchAdapter
 from lrlog.planning.length import RunLength
-from lrlog.recording.optimizer_adapter import Observer, OptimizerAdapter
+from lrlog.recording.optimizer_adapter import Observer
 
 
 class Diagnosis(Observer):
     """Watches one optimizer's schedulers, and the first updates after each resume.
+
+    It waits for an accelerator only where a rate is a tensor there, to copy the rates as numbers:
+    once at the first update, and once more after each resume.
 
     Args:
         adapter: The optimizer's adapter.
         all_adapters: Those of all the logger's optimizers.
         length: The run's length.
         facts: What a trainer or the user has said of this optimizer's schedulers.
+
+    Attributes:
+        quiet_updates: During this many first updates it only keeps their rates, so that a
+            short-lived optimizer costs next to nothing. Set it before the adapter is attached.
     """
+
+    quiet_updates: int = 0
 
     def __init__(
         self,
-        adapter: OptimizerAdapter[TorchProbe],
-        all_adapters: Sequence[OptimizerAdapter[TorchProbe]],
+        adapter: TorchAdapter,
+        all_adapters: Sequence[TorchAdapter],
         length: RunLength,
         facts: TrainerFacts,
     ) -> None:
         self._adapter = adapter
         self._probe = adapter.probe
+        self._watch = SchedulerWatch(adapter, all_adapters, length, facts)
         self._resume: Resume | None = None
-        self._watch = SchedulerWatch(adapter)
-        self._watch.given = list(facts.schedulers)
-        self._watch.length = length
-        self._watch.known = facts.evidence
-        self._watch.counts = lambda: (other.count for other in all_adapters)
+        self._updates_seen = 0
         if facts.resumed_at and any(map(_has_begun_anew, facts.schedulers)):
             self._watch.note(resumed_at=facts.resumed_at)
 
     def begin(self) -> None:
-        """Start to watch the schedulers, unless lrlog sets the rate itself."""
-        if not self._adapter.schedule:
-            self._watch.begin(self._probe.groups, self._adapter.count, self._adapter.recorder)
+        """Start to watch the schedulers, and take over a checkpoint that was loaded before."""
+        self._watch.begin(may_start=not self._is_quiet)
         self._take_loaded_state()
 
     def restart(self) -> None:
@@ -51,48 +55,76 @@ class Diagnosis(Observer):
         self._watch.restart()
         self._take_loaded_state()
 
+    def see_step(self) -> None:
+        """Read the schedulers now, because they may have moved on by the time of `see_update`."""
+        if self._adapter.count >= self._watch.due and not self._is_quiet:
+            self._watch.read_schedulers()
+
     def see_update(self, step: int, values: dict[str, float]) -> None:
-        """Look at the schedulers if that is due, and at a resume if one is under way."""
-        if step >= self._watch.due and values:
-            self._watch.look(self._probe.groups, step, next(iter(values.values())))
+        """Observe the update if that is due, and compare it if a resume is under way."""
+        self._updates_seen += 1
+        tags = self._adapter.tags
+        all_series = self._probe.reader.rate_series
+        rates = [values.get(tags[series]) if series else None for series in all_series]
+        if step >= self._watch.due and any(rate is not None for rate in rates):
+            self._watch.observe(step, rates)
         if self._resume:
-            self._compare_with_checkpoint(self._resume, step, values)
-        self.due = 0 if self._resume else self._watch.due
+            self._resume.add(Observation(step, rates, ()))
+            self._compare_with_checkpoint(self._resume, is_last=False)
+        self._watch.describe()
+        self._update_due()
 
     def finish(self) -> None:
         """Describe what the whole run shows."""
-        self._watch.finish(self._probe.groups, self._adapter.count)
+        if self._resume:
+            self._compare_with_checkpoint(self._resume, is_last=True)
+        self._watch.finish(self._is_quiet)
 
     def detach(self) -> None:
         """Let go of the schedulers."""
         self._watch.detach()
 
-    def _take_loaded_state(self) -> None:
-        state = self._probe.loaded_state
-        self._probe.loaded_state = None
-        self._resume = Resume(state) if state and self._probe.reader.reads_plain_rate else None
+    @property
+    def _is_quiet(self) -> bool:
+        return self._updates_seen < self.quiet_updates
+
+    def _update_due(self) -> None:
         self.due = 0 if self._resume else self._watch.due
 
-    def _compare_with_checkpoint(self, resume: Resume, step: int, values: dict[str, float]) -> None:
-        adapter = self._adapter
-        tags = [adapter.tags[series] if series else "" for series in self._probe.reader.rate_series]
-        used = [values.get(tag) for tag in tags]
-        if not adapter.schedule and used[0] is not None:
-            with contextlib.suppress(TypeError, ValueError):  # The rates may be no numbers.
-                resume.compare_settings(
-                    self._probe.optimizer, self._probe.groups, used[0], self._watch
-                )
-        driven = [group.rate for group in self._probe.driven_groups()]
-        jumps = resume.jumps(used, step, driven, self._watch)
-        if not adapter.schedule:
-            self._watch.tell()
-        if jumps:
-            rates = {tags[index]: rate for index, rate in jumps.items()}
-            adapter.recorder.compare_with_checkpoint(step, rates)
+    def _take_loaded_state(self) -> None:
+        state = self._probe.loaded_state
+        optimizer = self._probe.optimizer
+        self._probe.loaded_state = None
+        self._resume = None
+        if state and optimizer is not None and self._probe.reader.reads_plain_rate:
+            self._resume = Resume(state, optimizer, self._watch)
+        self._update_due()
+
+    def _compare_with_checkpoint(self, resume: Resume, is_last: bool) -> None:
+        first_step = resume.first_step
+        if first_step is None:
+            return
+        schedule = self._adapter.schedule
+        if schedule and first_step < schedule.end:
+            rates = [group.rate for group in self._probe.driven_groups()]
+            self._report(first_step, resume.compare_with_schedule(rates))
+        elif (counts := self._watch.counts_at_start(is_last)) is not None:
+            jumped = resume.compare(counts)
+            if jumped:
+                self._watch.describe()  # The cause must be known before the jump is.
+                self._report(*jumped)
         if resume.is_over:
             self._resume = None
 
+    def _report(self, step: int, jumps: Jumps) -> None:
+        all_series = enumerate(self._probe.reader.rate_series)
+        tags = self._adapter.tags
+        saved = {
+            tags[series]: jumps[index] for index, series in all_series if series and index in jumps
+        }
+        if saved:
+            self._adapter.recorder.compare_with_checkpoint(step, saved)
+
 
 def _has_begun_anew(stepped: Stepped) -> bool:
-    has_curve = length_of(stepped.scheduler) or warmup_of(stepped.scheduler)
-    return bool(has_curve) and not stepped.count
+    return bool(curve_length_of(stepped.scheduler)) and not stepped.count

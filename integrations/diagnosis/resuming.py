@@ -1,109 +1,181 @@
-"""Whether the first updates after a resume have the rate that they should."""
+"""Compares the first updates after a resume with what the checkpoint held."""
 
 import inspect
 import math
 from collections.abc import Sequence
-from typing import Any
+
+from torch.optim import Optimizer
 
 from lrlog.analysis.findings import is_jump
 from lrlog.integrations.diagnosis import schedulers
-from lrlog.integrations.diagnosis.planning import Copies
+from lrlog.integrations.diagnosis.pace import Observation
 from lrlog.integrations.diagnosis.watch import SchedulerWatch
 from lrlog.integrations.torch.checkpoints import LoadedState
-from lrlog.integrations.torch.rates import Group, default_rate
+from lrlog.integrations.torch.rates import as_number, default_rate
 from lrlog.planning.binding import Rate
+
+# A fresh scheduler that was built before the load shows only in the second update.
+_UPDATES_TO_COMPARE = 2
+
+_SAME_RATE = 1e-3  # Rates within this ratio are the same setting, whatever rounded them.
+_BEND = 0.05  # Of the base rate. A schedule that has moved by less is not worth a finding.
+_STEPS_SINCE_SAVE = 64  # A scheduler may take this many while a loss scale skips the first updates.
+
+# For each param group that has jumped, by index, the rate that the checkpoint held.
+Jumps = dict[int, float]
 
 
 class Resume:
-    """A fresh scheduler that was built before the load shows only in the second update.
+    """One resume, from the load until its first updates have been compared.
 
-    `rates` are the checkpoint's, and `saved_default` is what its optimizer was built with.
+    Attributes:
+        is_over: Whether there is nothing left to compare.
     """
 
-    def __init__(self, state: LoadedState) -> None:
-        self._rates, self._saved_default = state.rates, state.default_rate
-        self._starts = state.initial_rates
-        self._updates = 0
+    def __init__(self, state: LoadedState, optimizer: Optimizer, watch: SchedulerWatch) -> None:
+        self.is_over = False
+        self._saved_rates = state.rates
+        self._saved_default = state.default_rate
+        self._initial_rates = [as_number(rate) or 0.0 for rate in state.initial_rates]
+        self._asked_rate = default_rate(optimizer)
+        self._optimizer_class = type(optimizer)
+        self._watch = watch
+        self._updates: list[Observation] = []
+        self._compared = 0
 
     @property
-    def is_over(self) -> bool:
-        return self._updates >= 2
+    def first_step(self) -> int | None:
+        """The step of the first update after the load, once that has been made."""
+        return self._updates[0].step if self._updates else None
 
-    def jumps(
-        self,
-        used: Sequence[float | None],
-        step: int,
-        driven: Sequence[Rate] | None,
-        watch: SchedulerWatch,
-    ) -> dict[int, float]:
-        """By index, the checkpoint's rate for each group that has jumped for no known reason.
+    def add(self, update: Observation) -> None:
+        """Keep an update for comparing, if it is one of the first."""
+        if len(self._updates) < _UPDATES_TO_COMPARE:
+            self._updates.append(update)
 
-        `driven` has each group's rate, under `schedule=`.
-        """
-        if self.is_over:
-            return {}
-        self._updates += 1
-        pairs = enumerate(zip(self._rates, used, strict=False))
-        jumped = {
-            i: was for i, (was, now) in pairs if was and now is not None and is_jump(was, now)
+    def compare_with_schedule(self, rates: Sequence[Rate]) -> Jumps:
+        """Return the jumps at the first update that lrlog's `schedule=` does not explain."""
+        self.is_over = True
+        update = self._updates[0]
+        jumps = self._jumps_in(update).items()
+        return {
+            index: saved for index, saved in jumps if not rates[index].explains(update.step, saved)
         }
-        if driven and step < driven[0].bound.end:
-            self._updates = 2
-            return {i: was for i, was in jumped.items() if not driven[i].explains(step, was)}
-        if not jumped:
-            return {}
-        clocks, since = [one.count for one in watch.given if not one.is_plateau], self._updates - 1
-        self._updates = 2
-        if any(clock > since for clock in clocks) or (since and not clocks):
-            return {}
-        if clocks:
-            watch.note(resumed_at=step - since)
-        return jumped
 
-    def compare_settings(
-        self, optimizer: Any, groups: list[Group], used: float, watch: SchedulerWatch
-    ) -> None:
-        """At the first update: what this process asked for, with what the checkpoint had."""
-        if self._updates:
-            return
-        start, rate, asked = groups[0].get("initial_lr"), self._rates[0], default_rate(optimizer)
-        rate = used if rate is None else rate
-        saved = self._saved_default or _guess_default(optimizer, self._starts, rate, watch)
-        if not (asked and saved) or _is_close(asked, saved):
-            _notice_bend(groups, rate, watch)
-            return
-        is_kept = _is_close(float(start), saved) if start else _is_close(used, rate)
-        if is_kept and not _is_close(used, asked) and not _is_close(used, rate * asked / saved):
-            key = '"initial_lr"' if start else '"lr"'
-            watch.note(replaced=("checkpoint", key, f"a rate of {asked:.6g}", f"{saved:.6g}"))
-        else:  # the program has set the new rate itself
-            self._updates = 2
+    def compare(self, counts: Sequence[int]) -> tuple[int, Jumps] | None:
+        """Compare the updates so far, and return a step with jumps that no scheduler explains.
 
-
-def _guess_default(
-    optimizer: Any, loaded: Sequence[Any], rate: float, watch: SchedulerWatch
-) -> float | None:
-    """Of a checkpoint without lrlog's key. Groups, and cyclic schedulers, may bring their own."""
-    starts, asked = {float(it or 0) for it in loaded}, default_rate(optimizer)
-    usual = inspect.signature(type(optimizer)).parameters.get("lr")
-    if (
-        len(starts) > 1
-        or asked == (usual and usual.default)
-        or "Cycl" in (watch.known.scheduler or "")
-    ):
+        Args:
+            counts: The count at the first update of each scheduler, except plateau schedulers.
+        """
+        while not self.is_over and self._compared < len(self._updates):
+            is_first = self._compared == 0
+            update = self._updates[self._compared]
+            self._compared += 1
+            if is_first and self._has_program_set_new_rate(update, counts):
+                self.is_over = True
+                return None
+            jumps = self._jumps_in(update)
+            self.is_over = bool(jumps) or self._compared == _UPDATES_TO_COMPARE
+            if jumps and self._is_unexplained(counts, is_first):
+                return update.step, jumps
         return None
-    # Without a scheduler a lower rate may be a plateau's cut, but a higher one cannot.
-    return starts.pop() or (rate if asked and rate > asked and len(loaded) == 1 else None)
+
+    def _jumps_in(self, update: Observation) -> Jumps:
+        pairs = enumerate(zip(self._saved_rates, update.rates, strict=False))
+        return {
+            index: saved
+            for index, (saved, used) in pairs
+            if saved and used is not None and is_jump(saved, used)
+        }
+
+    def _is_unexplained(self, counts: Sequence[int], is_first: bool) -> bool:
+        """Return whether a jump is a mistake, and note its cause if the schedulers show that.
+
+        A scheduler that was restored may drop or restart at any update. So may a function that
+        lrlog cannot see, but to do so at the very first one would be a coincidence.
+        """
+        if not counts:
+            return is_first
+        if any(_has_lost_its_place(stepped.scheduler) for stepped in self._watch.schedulers):
+            self._watch.note(resumed_at=self.first_step, is_rebuilt=True)
+            return True
+        if any(counts):
+            return False
+        self._watch.note(resumed_at=self.first_step)
+        return True
+
+    def _has_program_set_new_rate(self, update: Observation, counts: Sequence[int]) -> bool:
+        """Return whether the program asked for another rate than the checkpoint's, and applied it.
+
+        If it asked for one and the loaded state replaced it, or if the scheduler's curve is another
+        now, that is noted as evidence.
+        """
+        used = update.rates[0]
+        if used is None or self._watch.is_driven:
+            return False
+        last_rate = used if self._saved_rates[0] is None else self._saved_rates[0]
+        asked = self._asked_rate
+        saved = self._saved_default or self._guess_saved_default(last_rate)
+        if not (asked and saved) or _is_same(asked, saved):
+            self._note_if_bent(last_rate, counts)
+            return False
+
+        base_rate = self._watch.evidence.base_rate
+        has_kept_old = _is_same(base_rate, saved) if base_rate else _is_same(used, last_rate)
+        has_applied_new = _is_same(used, asked) or _is_same(used, last_rate * asked / saved)
+        if has_applied_new or not has_kept_old:
+            return True
+        key = '"initial_lr"' if base_rate else '"lr"'
+        self._watch.note(replaced=("checkpoint", key, f"a rate of {asked:.6g}", f"{saved:.6g}"))
+        return False
+
+    def _guess_saved_default(self, last_rate: float) -> float | None:
+        """Return the rate that an optimizer which was saved without lrlog had been built with."""
+        asked = self._asked_rate
+        argument = inspect.signature(self._optimizer_class).parameters.get("lr")
+        was_not_given = argument is not None and asked == argument.default
+        groups_have_own_rates = len(set(self._initial_rates)) > 1
+        scheduler_has_own_rates = "Cycl" in (self._watch.evidence.scheduler or "")
+        if was_not_given or groups_have_own_rates or scheduler_has_own_rates:
+            return None
+        if self._initial_rates[0]:
+            return self._initial_rates[0]
+        # Without a scheduler, a lower rate may be a plateau's cut, but a higher one cannot.
+        is_higher = asked is not None and last_rate > asked
+        return last_rate if is_higher and len(self._initial_rates) == 1 else None
+
+    def _note_if_bent(self, last_rate: float, counts: Sequence[int]) -> None:
+        """Note if a restored `LambdaLR` has another curve now. Its lengths are not saved."""
+        watch = self._watch
+        forecast = watch.forecast
+        base_rate = watch.evidence.base_rate
+        if not (forecast and base_rate and len(counts) == 1 and counts[0]):
+            return
+        scheduler = watch.schedulers[0].scheduler
+        if not (hasattr(scheduler, "lr_lambdas") and schedulers.is_pure(scheduler)):
+            return
+        rate = forecast.formula_rate(counts[0])
+        if rate is None or abs(rate - last_rate) <= _BEND * base_rate:
+            return
+        earlier_counts = range(max(counts[0] - _STEPS_SINCE_SAVE, 1), counts[0])
+        earlier_rates = (forecast.formula_rate(count) or 0.0 for count in earlier_counts)
+        if not any(math.isclose(earlier, last_rate, rel_tol=1e-6) for earlier in earlier_rates):
+            watch.note(bent=(last_rate, rate))
 
 
-def _notice_bend(groups: list[Group], rate: float, watch: SchedulerWatch) -> None:
-    """A function's numbers are not saved with it, so they may be others now."""
-    for one in watch.given if len(watch.given) == 1 else ():
-        if one.count and hasattr(one.scheduler, "lr_lambdas") and schedulers.is_pure(one.scheduler):
-            own = Copies([one], groups, 0).own_rate()
-            if own is not None and abs(own - rate) > 0.05 * one.scheduler.base_lrs[0]:
-                watch.note(bent=(rate, own))
+def _has_lost_its_place(scheduler: schedulers.Scheduler) -> bool:
+    """Return whether a `SequentialLR` is further on than the part of it that is in charge.
+
+    That is what its argument `last_epoch` does, which moves none of its parts.
+    """
+    count = schedulers.count_of(scheduler)
+    phase = schedulers.phase_at(scheduler, count)
+    if phase is None:
+        return False
+    start, part = phase
+    return schedulers.count_of(part) < count - start - 1
 
 
-def _is_close(one: float, other: float) -> bool:
-    return math.isclose(one, other, rel_tol=1e-3)
+def _is_same(rate: float, other: float) -> bool:
+    return math.isclose(rate, other, rel_tol=_SAME_RATE)

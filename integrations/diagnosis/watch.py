@@ -1,246 +1,411 @@
-"""Gathers the evidence on one optimizer's schedulers: which they are, and their real pace."""
+"""Gathers the evidence on one optimizer's schedulers: which they are, and what they really do."""
 
 import itertools
 import math
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from lrlog.analysis.evidence import Evidence
-from lrlog.integrations.diagnosis import schedulers, stalls
-from lrlog.integrations.diagnosis.planning import Copies
-from lrlog.integrations.diagnosis.schedulers import Stepped
-from lrlog.integrations.diagnosis.stalls import EPOCHS, Look, Orphan
+from lrlog.analysis.evidence import Evidence, Ignored
+from lrlog.integrations.diagnosis import _compat, pace, schedulers, stalls
+from lrlog.integrations.diagnosis.facts import TrainerFacts
+from lrlog.integrations.diagnosis.forecast import Forecast
+from lrlog.integrations.diagnosis.lookahead import NOTICE, Situation, may_call_ahead
+from lrlog.integrations.diagnosis.pace import EPOCHS_TO_MEASURE, UPDATES_TO_MEASURE, Observation
+from lrlog.integrations.diagnosis.schedulers import Search, Stepped
+from lrlog.integrations.diagnosis.stalls import OtherOptimizersScheduler, PlateauState
 from lrlog.integrations.torch.probe import TorchProbe
-from lrlog.integrations.torch.rates import Group
+from lrlog.integrations.torch.rates import as_number, default_rate, first_group
 from lrlog.integrations.torch.wrappers import has_hooks
+from lrlog.monitoring import randomness
 from lrlog.planning.info import ScheduleInfo
 from lrlog.planning.length import RunLength
 from lrlog.recording.optimizer_adapter import OptimizerAdapter
-from lrlog.recording.recorder import Recorder
 
-_MEASURED = 12  # the first updates, which show a pace
-_STEADY = 8  # of those, the last; a loss scale skips some updates at first
-_NO_PACE = (
-    "no scheduler was seen to be stepped at a steady pace; if one is stepped once an epoch, pass "
-    "steps_per_epoch="
-)
+TorchAdapter = OptimizerAdapter[TorchProbe]
+
+# After the first updates, it observes one each time that the run has grown by a tenth.
+_GROWTH_BETWEEN_OBSERVATIONS = 10
+_FEWEST_BETWEEN_OBSERVATIONS = 5
+
+_OBSERVATIONS_TO_TRACE_BACK = 3  # They show two moves, of which one may be an epoch's end.
 
 
 class SchedulerWatch:
-    """It looks at the first updates, and after them ever more rarely.
+    """Observes the first updates, and later ones ever more rarely, and describes what they show.
+
+    For each update that is due, call `read_schedulers` right after the optimizer's step, and
+    `observe` once its rates are known. While `read_schedulers` is left out, nothing is searched for
+    or copied, and the observations are only kept.
+
+    Args:
+        adapter: The optimizer's adapter.
+        all_adapters: Those of all the logger's optimizers.
+        length: The run's length.
+        facts: What a trainer or the user has said of this optimizer's schedulers.
 
     Attributes:
-        given: The schedulers that a trainer or `plan=` names. Without any, they are looked for.
-        known: The evidence so far.
-        counts: Gives those of all the logger's optimizers.
-        due: The step of its next look.
+        schedulers: Those that were named, or else those that were found.
+        evidence: The evidence so far.
+        forecast: Copies of the schedulers as they were at the start, if they may be called ahead.
+        due: The step of the next update to observe. It is infinite while the watch is off.
     """
 
-    def __init__(self, adapter: OptimizerAdapter[TorchProbe]) -> None:
-        self.given: list[Stepped] = []
-        self.length, self.known = RunLength(), Evidence()
-        self.counts: Callable[[], Iterable[int]] = lambda: [0]
+    def __init__(
+        self,
+        adapter: TorchAdapter,
+        all_adapters: Sequence[TorchAdapter],
+        length: RunLength,
+        facts: TrainerFacts,
+    ) -> None:
+        self.schedulers = list(facts.schedulers)
+        self.evidence = facts.evidence
+        self.forecast: Forecast | None = None
         self.due = math.inf
-        self._recorder: Recorder
-        self._adapter, self._told = adapter, self.known
-        self._has_searched = self._has_planned = self._has_started = self._is_guessed = False
-        self._copies: Copies | None = None
-        self._looks: list[Look] = []
-        self._orphans: list[Orphan] = []
 
-    def note(self, **facts: Any) -> None:
-        self.known = replace(self.known, **facts)
+        self._adapter = adapter
+        self._probe = adapter.probe
+        self._all_adapters = all_adapters
+        self._given_length = length
+        self._facts = facts
+        self._described = Evidence()
+        self._search: Search | None = None
+        self._others: list[OtherOptimizersScheduler] | None = None
 
-    def begin(self, groups: list[Group], step: int, recorder: Recorder) -> None:
-        """Where a trainer has the pace configured, the plan need not wait for an update."""
-        self._recorder, self._is_asked = recorder, recorder.options.plan is not False
-        if self._is_asked or set(recorder.options.actions.values()) != {"ignore"}:
-            self.due = 0
-            if self.given and all(one.times or one.is_plateau for one in self.given):
-                self._guarded(lambda: self._start(groups, step))
-                self.tell()
+        # These begin anew after a resume.
+        self._has_started = False
+        self._has_planned = False
+        self._observations: list[Observation] = []
+        self._count_without_curve: int | None = None
 
-    def restart(self) -> None:
-        """A state was loaded."""
-        if self.due < math.inf:
-            self.due, self._looks, self._has_started = 0, [], False
-
-    def look(self, groups: list[Group], step: int, rate: float) -> None:
-        """Update `step` had this rate."""
-        first = self._looks[0].step if self._looks else step
-        done, by_epoch = step - first, math.ceil(EPOCHS * (self._epoch_length or 0))
-        self.due = step + (1 if done < _MEASURED else max(done // 10, 5))
-        if done < by_epoch:
-            self.due = min(self.due, first + by_epoch)
-        self._guarded(lambda: self._look(groups, Look(step, rate, []), is_last=False))
-        self.tell()
-
-    def finish(self, groups: list[Group], count: int) -> None:
-        """The schedulers' counts are now past the last update, so they show no pace."""
-        if self.due == math.inf or not groups:
-            return
-        if self._is_asked and len(self._looks) < 2:  # too few to measure; the usual pace is drawn
-            for one in self.given:
-                one.times = one.times or (None if one.is_plateau else 1)
-            self._is_guessed = True
-            if not self._has_started:
-                self._guarded(lambda: self._start(groups, count))
-        elif self._looks:
-            last = self._looks[-1]._replace(step=count - 1)
-            self._guarded(lambda: self._look(groups, last, is_last=True))
-        self.tell(is_last=True)
-
-    def detach(self) -> None:
-        for orphan in self._orphans:
-            orphan.forget()
-        self.given, self._orphans, self._copies, self.due = [], [], None, math.inf
-
-    def tell(self, is_last: bool = False) -> None:
-        """Describe what is new."""
-        info = ScheduleInfo(unknown="")
-        is_paced = bool(self.given) and all(one.times for one in self.given)
-        is_hopeless = is_last or not self.given or self.known.adapts
-        if self._has_started and not self._has_planned and (is_paced or is_hopeless):
-            self._has_planned, info = True, self._plan(is_paced)
-        if self.known != self._told or info.rows or info.unknown:
-            self._told = self.known
-            info.evidence = {self._adapter.stem: self.known} if self.known != Evidence() else {}
-            self._recorder.describe(info)
+        # What `read_schedulers` has read for the next `observe`.
+        self._counts: list[int] = []
+        self._plateaus: list[PlateauState] = []
 
     @property
-    def _epoch_length(self) -> float | None:
-        return self.length.steps_per_epoch or self._recorder.epoch_length
+    def is_driven(self) -> bool:
+        """Whether lrlog's `schedule=` sets the rate, so that there is no scheduler to watch."""
+        return self._adapter.schedule is not None
+
+    def note(self, **changes: Any) -> None:
+        """Change fields of the evidence."""
+        self.evidence = replace(self.evidence, **changes)
+
+    def begin(self, may_start: bool) -> None:
+        """Turn the watch on. If a trainer has the pace configured, plan before any update."""
+        if self.is_driven or not (self._is_asked or self._are_checks_on):
+            return
+        self.due = 0
+        is_configured = all(stepped.times or stepped.is_plateau for stepped in self.schedulers)
+        if may_start and self.schedulers and is_configured:
+            self._start()
+            self.describe()
+
+    def restart(self) -> None:
+        """Start again at the next update, because a checkpoint has been loaded."""
+        if self.due < math.inf:
+            self.due = 0
+            self._has_started = False
+            self._observations = []
+            self._count_without_curve = None
+
+    def read_schedulers(self) -> None:
+        """Read the schedulers' state, which is that of the update that has just been made."""
+        if not self._has_started:
+            self._start()
+        self._counts = [stepped.count for stepped in self.schedulers]
+        plateaus = (stepped.scheduler for stepped in self.schedulers if stepped.is_plateau)
+        self._plateaus = [PlateauState.of(plateau) for plateau in plateaus if plateau is not None]
+
+    def observe(self, step: int, rates: Sequence[float | None]) -> None:
+        """Study an update that used these rates, one for each param group."""
+        self._observations.append(Observation(step, rates, self._counts))
+        self._counts = []
+        if not self._has_started:
+            return
+        self.due = self._next_step_to_observe()
+        self._measure(is_last=False)
+        self._study_plateaus()
+        self._study_standstill(self._observations, is_last=False)
+
+    def counts_at_start(self, is_last: bool) -> list[int] | None:
+        """Return the counts at the first observed update, or None until they can be told.
+
+        If the schedulers were found only later, their counts are traced back at the slowest pace
+        that they have shown since. Plateau schedulers are left out.
+        """
+        if self.due == math.inf:
+            return []
+        if not self._has_started:
+            return None
+        indices = [index for index, stepped in enumerate(self.schedulers) if not stepped.is_plateau]
+        if not indices:
+            return []
+        counted = self._counted[:_OBSERVATIONS_TO_TRACE_BACK]
+        if not counted:
+            return None
+        missed = counted[0].step - self._observations[0].step
+        if missed and len(counted) < _OBSERVATIONS_TO_TRACE_BACK and not is_last:
+            return None
+        return [_traced_back([seen.counts[index] for seen in counted], missed) for index in indices]
+
+    def finish(self, is_quiet: bool) -> None:
+        """Study and describe what the whole run shows."""
+        if self.due == math.inf or not self._probe.groups or (is_quiet and not self._is_asked):
+            return
+        is_guessed = self._is_asked and len(self._counted) < 2 and not self._has_planned
+        if is_guessed:  # The run was too short to measure, so the plan assumes the usual pace.
+            if not self._has_started:
+                self._start()
+            for stepped in self.schedulers:
+                if not (stepped.times or stepped.is_plateau):
+                    stepped.times = 1
+        elif self._observations and self._has_started:
+            self._measure(is_last=True)
+            self.read_schedulers()
+            # The schedulers are past the last update by now, so these counts show no pace.
+            last = Observation(self._adapter.count - 1, self._observations[-1].rates, self._counts)
+            self._study_plateaus()
+            self._study_standstill([*self._observations, last], is_last=True)
+        self.describe(is_last=True, is_guessed=is_guessed)
+
+    def detach(self) -> None:
+        """Let go of the program's objects, and turn the watch off."""
+        for other in self._others or ():
+            other.detach()
+        if self._search:
+            self._search.is_stale = True
+        self._others = []
+        self.schedulers = []
+        self.forecast = None
+        self.due = math.inf
+
+    def describe(self, is_last: bool = False, is_guessed: bool = False) -> None:
+        """Give the recorder any new evidence, and the plan as soon as it can be made."""
+        info = ScheduleInfo(unknown="")
+        if self._has_started and not self._has_planned:
+            info = self._look_ahead(is_last, is_guessed)
+        if self.evidence != self._described:
+            self._described = self.evidence
+            info.evidence = {self._adapter.stem: self.evidence}
+        if info.evidence or info.rows or info.unknown:
+            self._adapter.recorder.describe(info)
+
+    @property
+    def _is_asked(self) -> bool:
+        """Whether the user passed `plan=`, and so allows any scheduler to be called ahead."""
+        return self._adapter.recorder.options.plan is not False
+
+    @property
+    def _are_checks_on(self) -> bool:
+        return set(self._adapter.recorder.options.actions.values()) != {"ignore"}
+
+    @property
+    def _length(self) -> RunLength:
+        """The run's length, with that of an epoch as soon as the recorder has seen one end."""
+        given = self._given_length
+        epoch_length = given.steps_per_epoch or self._adapter.recorder.epoch_length
+        return replace(given, steps_per_epoch=epoch_length)
+
+    @property
+    def _counted(self) -> list[Observation]:
+        return [seen for seen in self._observations if seen.counts]
 
     @property
     def _is_in_step(self) -> bool:
-        """Whether the run's lengths are this optimizer's too, as they are not in a GAN's."""
-        return max(self.counts()) - min(self.counts()) <= 1
+        """Whether the run's length is this optimizer's too, as in a GAN it may not be."""
+        counts = [adapter.count for adapter in self._all_adapters]
+        return max(counts) - min(counts) <= 1
 
-    def _by_tag(self, rates: Iterable[float]) -> dict[str, float]:
-        pairs = zip(self._adapter.probe.reader.rate_series, rates, strict=False)
-        return {self._adapter.tags[series]: rate for series, rate in pairs if series}
+    @property
+    def _is_fresh(self) -> bool:
+        """Whether the run began in this process, with this optimizer."""
+        first_step = self._observations[0].step if self._observations else self._adapter.count
+        return first_step == 0 and not self._probe.has_past
 
-    def _guarded(self, work: Callable[[], None]) -> None:
+    def _next_step_to_observe(self) -> int:
+        step = self._observations[-1].step
+        first = (self._counted or self._observations)[0].step
+        updates = step - first
+        if updates < UPDATES_TO_MEASURE:
+            return step + 1
+        due = step + max(updates // _GROWTH_BETWEEN_OBSERVATIONS, _FEWEST_BETWEEN_OBSERVATIONS)
+        epochs_measured = first + math.ceil(EPOCHS_TO_MEASURE * (self._length.steps_per_epoch or 0))
+        return min(due, epochs_measured) if step < epochs_measured else due
+
+    # The start: finding the schedulers, and reading what they say of themselves.
+
+    def _start(self) -> None:
+        self._has_started = True
+        self._has_planned = False
+        self.schedulers = [stepped for stepped in self.schedulers if stepped.scheduler is not None]
+        optimizer = self._probe.optimizer
+        if not (self.schedulers or self._search) and optimizer is not None:
+            self._search = schedulers.search_for(optimizer)
+            found = schedulers.alive(self._search.schedulers)
+            self.schedulers = [Stepped(scheduler, times=None) for scheduler in found]
+            if self._facts.lightning_has_none and self._is_fresh:
+                self.note(is_unregistered=_compat.has_had_scheduler(optimizer))
+        self._note_schedulers()
+        self.forecast = self._copy_schedulers()
+
+    def _note_schedulers(self) -> None:
+        self.note(base_rate=as_number(first_group(self._probe.groups).get("initial_lr")) or None)
+        plateaus = [stepped for stepped in self.schedulers if stepped.is_plateau]
+        if plateaus:
+            plateau = plateaus[-1].scheduler
+            metric = (plateaus[-1].metric, plateau.mode)
+            self.note(scheduler=type(plateau).__name__, adapts=True, metric=metric)
+        elif self.schedulers:
+            self.note(scheduler=type(self.schedulers[0].scheduler).__name__)
+            if not all(stepped.times for stepped in self.schedulers):
+                self.note(measured_at=self._adapter.count + UPDATES_TO_MEASURE)
+        if len(self.schedulers) != 1:
+            return
+        if length := schedulers.length_of(self.schedulers[0].scheduler):
+            self.note(length=length.steps, length_argument=length.argument)
+            self.note(length_offset=length.offset)
+        if warmup := schedulers.warmup_of(self.schedulers[0].scheduler):
+            argument = self._facts.evidence.warmup_argument or warmup.argument
+            self.note(warmup=warmup.steps, warmup_argument=argument)
+
+    def _copy_schedulers(self) -> Forecast | None:
+        may_call = may_call_ahead(self.schedulers, self._is_asked)
+        if not self.schedulers or self.evidence.adapts or not may_call:
+            return None
         try:
-            work()
-        except Exception as error:  # whatever a scheduler does, training goes on
-            self.due, self._copies = math.inf, None
-            self._recorder.warn("the scheduler is not checked, and training goes on: %r", error)
+            return Forecast([stepped.scheduler for stepped in self.schedulers], self._probe.groups)
+        except Exception:  # A user's scheduler may hold anything, and a rate may be no number.
+            return None
 
-    def _look(self, groups: list[Group], look: Look, is_last: bool) -> None:
-        if not self._has_started:
-            self._start(groups, look.step)
-        if len(self._looks) > 2 and look.rate < self._looks[0].rate == self._looks[-1].rate:
-            self._search(groups)  # a plateau scheduler shows itself by a cut in a constant rate
-        look = look._replace(counts=[one.count for one in self.given])
-        if not is_last:
-            self._looks.append(look)
-        for index, one in enumerate(self.given):
-            if not (one.times or one.is_plateau):
-                self._measure(one, index, is_last)
-            if (
-                one.is_plateau
-                and one.scheduler
-                and stalls.has_cut_in_vain(one.scheduler, self._looks)
-            ):
-                self.note(vain_cuts=2)
-        length = replace(self.length, steps_per_epoch=self._epoch_length)
-        since = stalls.standstill([*self._looks, look], length)
-        if since is not None and self._is_in_step and self.known.idle_since is None:
-            self._explain_standstill(groups, since, look.step, length, is_last)
+    # What the observations show.
 
-    def _start(self, groups: list[Group], step: int) -> None:
-        self._has_started, self._has_planned = True, False
-        if "initial_lr" in groups[0] or self._is_asked:
-            self._search(groups)
-        self._origin = step, [one.count for one in self.given]
-        self._describe(groups)
-        may_call = self._is_asked or all(schedulers.is_pure(one.scheduler) for one in self.given)
-        if self.given and may_call and not self.known.adapts:
-            self._copies = Copies(self.given, groups, step)
+    def _look_ahead(self, is_last: bool, is_guessed: bool) -> ScheduleInfo:
+        """Return the plan or the reason why there is none, or nothing while that is still open."""
+        situation = Situation(
+            probe=self._probe,
+            schedulers=self.schedulers,
+            forecast=self.forecast,
+            observations=self._observations,
+            length=self._length,
+            is_asked=self._is_asked,
+            is_in_step=self._is_in_step,
+            is_hidden=self._search is not None and self._search.is_hidden,
+        )
+        outcome = situation.look_ahead(is_last)
+        self._has_planned = outcome.is_final
+        if not is_guessed:
+            self.evidence = situation.with_pace(self.evidence)
 
-    def _search(self, groups: list[Group]) -> None:
-        if self.given or self._has_searched:
-            return
-        self._has_searched, weights = True, groups[0]["params"][:1]
-        for found in schedulers.in_memory():
-            theirs, one = schedulers.groups_of(found)[0], Stepped(found, times=None)
-            if theirs is groups[0]:
-                self.given.append(one)
-            elif any(a is b for a, b in zip(theirs.get("params", ()), weights, strict=False)):
-                self._orphans += [Orphan(found)] if has_hooks(found.optimizer) else []
-        self._describe(groups)
-
-    def _describe(self, groups: list[Group]) -> None:
-        for one in self.given[:1] + [it for it in self.given if it.is_plateau]:
-            own, is_alone = one.scheduler, len(self.given) == 1
-            self.note(
-                scheduler=type(own).__name__,
-                length=schedulers.length_of(own) if is_alone else None,
-                warmup=schedulers.warmup_of(own) if is_alone else None,
-                base_rate=float(groups[0].get("initial_lr", 0)) or None,
-                adapts=one.is_plateau,
-                metric=(one.metric, own.mode) if one.is_plateau else None,
-            )
-
-    def _measure(self, one: Stepped, index: int, is_last: bool) -> None:
-        first, last, epoch = self._looks[0], self._looks[-1], self._epoch_length
-        if not first.counts:  # it was found later
-            return
-        done = last.step - first.step
-        if done == _MEASURED or (is_last and done < _MEASURED):
-            pairs = itertools.pairwise(self._looks[-_STEADY - 1 :])
-            moves = {b.counts[index] - a.counts[index] for a, b in pairs}
-            one.times = moves.pop() if len(moves) == 1 and min(moves) > 0 else None
-        if not one.times and epoch and done >= EPOCHS * epoch:
-            shift = self.length.epoch_shift
-            if len({it.counts[index] - (it.step + shift) // epoch for it in self._looks}) == 1:
-                one.times, one.by_epoch = 1, True
-
-    def _explain_standstill(
-        self, groups: list[Group], since: int, step: int, length: RunLength, is_last: bool
-    ) -> None:
-        if since == self._looks[0].step:
-            self._search(groups)
-        for orphan in self._orphans if not self.given else ():
-            if orphan.is_stepped_in_vain():
-                self.note(scheduler=orphan.name, idle_since=since, is_orphan=True)
-        if len(self.given) == 1 and self._copies:
-            (one,) = self.given
-            has_stood = all(it.counts == [one.count] for it in self._looks if it.step >= since)
-            if has_stood and stalls.cannot_finish(one, step, length, is_last):
-                is_idle = Copies(self.given, groups, step).has_curve_ahead()
-                self.note(idle_since=since if is_idle else None)
-
-    def _plan(self, is_paced: bool) -> ScheduleInfo:
-        length = replace(self.length, steps_per_epoch=self._epoch_length)
-        first, counts = self._origin
-        if is_paced and len(self.given) == 1 and not self._is_guessed:
-            (one,) = self.given
-            if pace := one.pace(length.steps_per_epoch):
-                start = first - round(counts[0] / pace)
-                self.note(pace=pace, by_epoch=one.by_epoch, why_often=_why_often(pace), start=start)
-        if not self._adapter.probe.reader.reads_plain_rate:
-            return ScheduleInfo(unknown="the optimizer adapts its own rate")
-        if self.known.adapts:
-            return ScheduleInfo(unknown="ReduceLROnPlateau depends on the metric")
-        if not (self._copies and is_paced):
-            return ScheduleInfo(unknown=_NO_PACE)
-        seen = {look.step: look.rate for look in self._looks}
-        rows = self._copies.rows(self._by_tag, length, seen, self._is_asked)
+        obstacle = outcome.obstacle
+        self.note(not_checked=obstacle.reason if obstacle else None)
+        if obstacle and obstacle.advice and not self._is_asked:  # If asked, the planner says why.
+            self._adapter.recorder.warn(NOTICE, obstacle.reason, obstacle.advice)
+        is_in_step = self._is_in_step and not is_guessed
         return ScheduleInfo(
-            rows, is_pure=True, is_in_step=self._is_in_step and not self._is_guessed
+            outcome.rows, unknown=outcome.unknown, is_pure=True, is_in_step=is_in_step
         )
 
+    def _measure(self, is_last: bool) -> None:
+        """Measure the pace of each scheduler for which that is due."""
+        counted = self._counted
+        if not counted:
+            return
+        length = self._length
+        updates = counted[-1].step - counted[0].step
+        is_cut_short = is_last and updates < UPDATES_TO_MEASURE
+        has_first_updates = updates == UPDATES_TO_MEASURE or is_cut_short
+        has_first_epochs = updates >= EPOCHS_TO_MEASURE * (length.steps_per_epoch or math.inf)
+        for index, stepped in enumerate(self.schedulers):
+            if stepped.times or stepped.is_plateau:
+                continue
+            if has_first_updates:
+                stepped.times = pace.steps_per_update(counted, index)
+            may_be_by_epoch = has_first_epochs and not stepped.times
+            if may_be_by_epoch and pace.is_stepped_by_epoch(counted, index, length):
+                stepped.times = 1
+                stepped.by_epoch = True
+            if stepped.times:
+                self.note(measured_at=counted[-1].step)
 
-def _why_often(pace: float) -> str | None:
-    """Building one of Accelerate's states would set it up, so their shared values are read."""
-    state = sys.modules.get("accelerate.state")
-    if not state or pace <= 1:
-        return None
-    if pace == state.PartialState._shared_state.get("num_processes"):
-        return "ranks"
-    settings = state.GradientState._shared_state.get("plugin_kwargs", {})
-    return "accumulation" if pace == settings.get("num_steps") else None
+    def _study_plateaus(self) -> None:
+        for state in self._plateaus:
+            if state.cuts_without_improvement(self._observations) >= 2:
+                self.note(vain_cuts=2)
+        if self.evidence.adapts and (ignored := self._ignored_min_lr()):
+            self.note(ignored=(*self._facts.evidence.ignored, ignored))
+
+    def _ignored_min_lr(self) -> Ignored | None:
+        """Return the evidence if a plateau scheduler's floor leaves it no room to cut any rate.
+
+        A warmup may yet lift the rates above the floor. So this waits for the second update, and
+        holds only if the rates were positive at once, have not risen, and have no other scheduler.
+        """
+        optimizer = self._probe.optimizer
+        is_alone = len(self.schedulers) == 1 and self.schedulers[0].scheduler is not None
+        if optimizer is None or len(self._observations) < 2 or not (is_alone and self._is_fresh):
+            return None
+        first, second = self._observations[:2]
+        rates = [rate or 0.0 for rate in first.rates]
+        if not any(rates) or second.rates != first.rates:
+            return None
+        floors = self.schedulers[0].scheduler.min_lrs
+        built_with = default_rate(optimizer) or 0.0
+        pairs = zip(rates, floors, strict=False)
+        if any(floor < max(rate, built_with) for rate, floor in pairs):
+            return None
+        return Ignored("min_lr", f"{max(floors):.6g}", f"{max(rates):.6g}")
+
+    def _study_standstill(self, observations: Sequence[Observation], is_last: bool) -> None:
+        """Note if the rate stands still because no scheduler of this optimizer is being stepped."""
+        if self.evidence.idle_since is not None or not self._is_in_step:
+            return
+        first = observations[0]
+        now = observations[-1].step
+        if self.evidence.is_unregistered and not self.schedulers:
+            # The scheduler has been discarded, so only the program itself could move the rate.
+            has_waited = is_last or now - first.step >= UPDATES_TO_MEASURE
+            if has_waited and all(seen.rates == first.rates for seen in observations):
+                self.note(idle_since=first.step, idle_until=now)
+            return
+        since = stalls.still_since(observations, self._length)
+        if since is None:
+            return
+        if not self.schedulers:
+            for other in self._other_optimizers_schedulers():
+                if other.is_stepped_alone():
+                    self.note(scheduler=other.name, idle_since=since, idle_until=now, is_orphan=True)
+        elif self._is_idle([seen for seen in observations if seen.step >= since], is_last):
+            self.note(idle_since=since, idle_until=now)
+
+    def _other_optimizers_schedulers(self) -> list[OtherOptimizersScheduler]:
+        if self._others is None:
+            found = schedulers.alive(self._search.of_other_optimizers) if self._search else []
+            self._others = [
+                OtherOptimizersScheduler(other) for other in found if has_hooks(other.optimizer)
+            ]
+        return self._others
+
+    def _is_idle(self, observations: Sequence[Observation], is_last: bool) -> bool:
+        """Return whether a lone scheduler stood still in these, with a curve it cannot finish."""
+        latest = observations[-1]
+        if self.forecast is None or len(latest.counts) != 1:
+            return False
+        (count,) = latest.counts
+        has_moved = any(seen.counts and seen.counts != latest.counts for seen in observations)
+        if has_moved or count == self._count_without_curve:
+            return False
+        if not stalls.cannot_finish(self.schedulers[0], latest, self._length, is_last):
+            return False
+        self._count_without_curve = count
+        try:
+            with randomness.forbidden():
+                return self.forecast.copy().changes_rate_after(count)
+        except Exception:  # Whatever a scheduler does ahead of its time, training goes on.
+            return False
+
+
+def _traced_back(counts: Sequence[int], updates: int) -> int:
+    """Return the count so many updates before the first of some consecutive counts."""
+    moves = [after - before for before, after in itertools.pairwise(counts)]
+    return max(counts[0] - updates * min(moves, default=0), 0)

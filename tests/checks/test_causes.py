@@ -570,7 +570,7 @@ def test_raise_stops_a_run_early_but_never_at_its_last_update():
 
 @pytest.mark.parametrize("checks", ["rasie", {"zero": "stop"}, {"zeros": "raise"}, 3])
 def test_checks_of_another_form_are_refused(checks):
-    with pytest.raises(ValueError, match=r"unknown|checks"):
+    with pytest.raises(ValueError, match=r"There is no|checks"):
         lrlog.Recorder(checks=checks)
 
 
