@@ -59,7 +59,7 @@ def _is_never_due(config: "LRSchedulerConfig", trainer: "Trainer") -> bool:
 
 def _may_stop_early(trainer: "Trainer") -> bool:
     """Return whether the fit, or its scheduler's part in it, may end before its stated length."""
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    callbacks = trainer.callbacks
     averages_weights = any(hasattr(callback, "swa_end") for callback in callbacks)
     has_no_limit = trainer.max_epochs == _EPOCHS_WITHOUT_LIMIT
     return stops_early(callbacks) or has_no_limit or averages_weights

@@ -108,8 +108,9 @@ class Diagnosis(Observer):
         if schedule and first_step < schedule.end:
             rates = [group.rate for group in self._probe.driven_groups()]
             self._report(first_step, resume.compare_with_schedule(rates))
-        elif (counts := self._watch.counts_at_start(is_last)) is not None:
-            jumped = resume.compare(counts)
+        else:
+            counts = self._watch.counts_at_start(is_last)
+            jumped = None if counts is None else resume.compare(counts)
             if jumped:
                 self._watch.describe()  # The cause must be known before the jump is.
                 self._report(*jumped)

@@ -17,6 +17,7 @@ _STILL_SHARE = 1 / 5
 _FEWEST_STILL_UPDATES = 20
 
 _SHARE_TO_FINISH = 0.8  # A scheduler that can still cover this much of its length is merely late.
+_SHARE_OF_WHOLE_RUN = 0.99  # A loss scale may skip the rest.
 _SHARE_WITH_ROOM = 0.95  # A length under this share of the run leaves room to begin late.
 
 
@@ -108,7 +109,7 @@ def cannot_finish(stepped: Stepped, latest: Observation, length: RunLength, is_l
     steps = curve_length_of(stepped.scheduler)
     if is_last and not total:
         return count == 0
-    if is_last and total and latest.step + 1 >= total:
+    if is_last and total and latest.step + 1 >= _SHARE_OF_WHOLE_RUN * total:
         return count < _SHARE_TO_FINISH * (steps or 1)
     if not (total and steps):
         return False

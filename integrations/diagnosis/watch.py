@@ -332,7 +332,8 @@ class SchedulerWatch:
         for state in self._plateaus:
             if state.cuts_without_improvement(self._observations) >= 2:
                 self.note(vain_cuts=2)
-        if self.evidence.adapts and (ignored := self._ignored_min_lr()):
+        ignored = self._ignored_min_lr() if self.evidence.adapts else None
+        if ignored:
             self.note(ignored=(*self._facts.evidence.ignored, ignored))
 
     def _ignored_min_lr(self) -> Ignored | None:
@@ -374,7 +375,9 @@ class SchedulerWatch:
         if not self.schedulers:
             for other in self._other_optimizers_schedulers():
                 if other.is_stepped_alone():
-                    self.note(scheduler=other.name, idle_since=since, idle_until=now, is_orphan=True)
+                    self.note(
+                        scheduler=other.name, idle_since=since, idle_until=now, is_orphan=True
+                    )
         elif self._is_idle([seen for seen in observations if seen.step >= since], is_last):
             self.note(idle_since=since, idle_until=now)
 
