@@ -41,8 +41,11 @@ docs: .venv/installed
 
 # The headline rows. docs/figures.md names the long ones.
 bench: .venv/installed
-	$(BIN)/python benchmarks/speed.py training_thread with_drain importing starting
-	$(BIN)/python benchmarks/growth.py commands
+	$(BIN)/python benchmarks/fits.py control torch --seconds 36
+	$(BIN)/python benchmarks/one_update.py
+	$(BIN)/python benchmarks/longest_delay.py
+	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python benchmarks/long_runs.py
 
 # Needs Chromium on PATH, or its path in CHROMIUM.
 browser-test: .venv/installed

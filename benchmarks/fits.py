@@ -1,281 +1,269 @@
-"""How much longer a whole fit takes, drain included, than with no logger. See docs/figures.md.
+"""Measures how much longer a whole fit of 3,000 updates takes with lrlog than without it.
 
-Name some of the functions in ROWS as arguments to run only those.
+Two processes run the same fit, one with lrlog and one bare, and take turns of a few updates (see
+turns.py). Then they swap roles and do it again, which cancels any difference between the processes.
+lrlog's import, attaching, the first update, the background work and the drain are all timed.
 """
 
+import argparse
 import contextlib
-import functools
-import itertools
+import math
 import statistics
-import time
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from harness import FOLDERS, is_chosen, isolated, middle, print_table, start
+from harness import Estimate, compile_checkout, installed_checkout, margin_of, print_table
+from turns import Request, Worker, take_turns
+from workloads import EPOCH_LENGTH
 
-import lrlog
-from lrlog.schedules import Cosine
+WHOLE_FIT = 3000  # Updates.
+FITS_PER_ROW = 4  # Each of two workers runs a bare fit and a logged one.
+BLOCKS = 20  # A block of stretches is long enough to be nearly independent of the next.
 
-UPDATES = 300
-SCHEDULE = Cosine(1e-3, UPDATES, 1e-4).with_warmup(10, 1e-4)
-LOADING = 0.004  # seconds a batch
-MEASURING = 120  # seconds a row
+UPDATE_SECONDS = 0.005  # The targets are for updates that take at least this long.
+WARM_UP_UPDATES = 30
+TRIAL_BATCH_SIZES = (16, 256)
+
+PYTHON = (sys.executable,)
+LRLOG_RUN = (sys.executable, "-m", "lrlog", "run")
 
 
-def slowdowns(bare, ours, theirs):
-    """The bare time an update, our ratio with its interval, and the peer's ratio.
+@dataclass(frozen=True)
+class Row:
+    """One row of the table.
 
-    The machine drifts by more than what is sought, so a fit is held against those on both sides.
+    Attributes:
+        label: What the table calls it.
+        workload: The module in `workloads` that runs the fit.
+        destination: Where the rate goes, in that module's words.
+        variables: Environment variables for both workers.
+        launcher: The command that starts the worker which logs first.
+        is_control: Whether both sides are bare, so that the true ratio is 1.
+        update_seconds: Roughly how long an update takes, to turn a budget into a fit's length.
+        stretch_length: The updates in each turn.
+        batch_size: The rows in a batch. By default, as many as make an update take 5 ms.
     """
-    bare(), ours()  # to warm up
-    bares, ratios, end = [bare()], [], time.monotonic() + MEASURING
 
-    def ratio(fit):
-        seconds = fit()
-        bares.append(bare())
-        return seconds / statistics.mean(bares[-2:])
-
-    while time.monotonic() < end or len(ratios) < 9:
-        ratios.append(ratio(ours))
-    peer = statistics.median(ratio(theirs) for _ in range(3))
-    return statistics.median(bares) / UPDATES, middle(ratios), peer
+    label: str
+    workload: str
+    destination: str = "sink"
+    variables: dict[str, str] = field(default_factory=dict)
+    launcher: Sequence[str] = PYTHON
+    is_control: bool = False
+    update_seconds: float = 0.006
+    stretch_length: int = 5
+    batch_size: int | None = None
 
 
-def timed(function):
-    @functools.wraps(function)
-    def seconds(*arguments):
-        began = time.perf_counter()
-        function(*arguments)
-        return time.perf_counter() - began
-
-    return seconds
+def keras_row(backend: str, destination: str) -> Row:
+    """Return the row for Keras on one of its backends."""
+    place = "`TensorBoardSink`" if destination == "sink" else "its own writer"
+    return Row(f"Keras on {backend}, {place}", "keras_fit", destination, {"KERAS_BACKEND": backend})
 
 
-def batch_for(step_time, seconds):
-    """The number of rows for which `step_time(rows)` is about `seconds`."""
-    rows = 128
-    for _ in range(4):
-        step_time(rows)
-        rows = max(round(rows * seconds / step_time(rows)), 1)
-    return rows
+FINE_TUNE = Row("", "fine_tune", update_seconds=0.3, stretch_length=1, batch_size=1)
+
+ROWS = {
+    "control": Row("Control: a bare torch loop on both sides", "torch_loop", is_control=True),
+    "torch": Row("A torch loop, `TensorBoardSink`", "torch_loop"),
+    "lightning": Row("Lightning, `TensorBoardSink`", "lightning_fit"),
+    "lightning-writer": Row("Lightning, its own writer", "lightning_fit", "writer"),
+    "trainer": Row("The Trainer, `TensorBoardSink`", "trainer_fit"),
+    "trainer-writer": Row("The Trainer, its own writer", "trainer_fit", "writer"),
+    "keras-jax": keras_row("jax", "sink"),
+    "keras-jax-writer": keras_row("jax", "writer"),
+    "keras-tensorflow": keras_row("tensorflow", "sink"),
+    "keras-tensorflow-writer": keras_row("tensorflow", "writer"),
+    "keras-torch": keras_row("torch", "sink"),
+    "keras-torch-writer": keras_row("torch", "writer"),
+    "optax": Row("optax, `TensorBoardSink`", "optax_loop"),
+    "trackers": Row("A torch loop, three trackers, MLflow on SQLite", "torch_loop", "trackers"),
+    "distilgpt2": replace(FINE_TUNE, label="distilgpt2, the callback", destination="callback"),
+    "distilgpt2-run": replace(
+        FINE_TUNE, label="distilgpt2, `lrlog run`", destination="autolog", launcher=LRLOG_RUN
+    ),
+}
 
 
-def loaded(batch, is_slow):
-    for _ in range(UPDATES):
-        if is_slow:
-            time.sleep(LOADING)
-        yield batch
+@dataclass(frozen=True)
+class Round:
+    """The seconds of each stretch, in two fits that took turns."""
+
+    bare: list[float]
+    logged: list[float]
+
+    @property
+    def extra(self) -> list[float]:
+        """How much longer each stretch took in the logged fit."""
+        return [logged - bare for logged, bare in zip(self.logged, self.bare, strict=True)]
 
 
-def keras_fit(is_deep):
-    """A 4 ms loader and a step as long, logged; or 100 small layers, driven."""
-    import keras
-    import numpy as np
+def stretch_weights(stretches: int, stretch_length: int) -> list[float]:
+    """Return how many times each measured stretch counts in a whole fit.
 
-    from lrlog.integrations.keras import LearningRateLoggingCallback
-
-    width, depth = (8, 100) if is_deep else (256, 4)
-    model = keras.Sequential(
-        [keras.Input((width,)), *(keras.layers.Dense(width) for _ in range(depth))]
-    )
-    model.compile(keras.optimizers.Adam(1e-3), "mse")
-
-    @timed
-    def fit(rows, make_callbacks=list, is_slow=not is_deep):
-        batches = loaded((np.zeros((rows, width), "float32"),) * 2, is_slow)
-        model.optimizer.iterations.assign(0)
-        model.fit(
-            batches, steps_per_epoch=UPDATES, callbacks=make_callbacks(), verbose=0, shuffle=False
-        )
-
-    def ours():
-        sink = lrlog.TensorBoardSink(next(FOLDERS), update_freq="batch")
-        return [LearningRateLoggingCallback(sink, schedule=SCHEDULE if is_deep else None)]
-
-    def theirs():
-        return [keras.callbacks.TensorBoard(next(FOLDERS), update_freq="batch", write_graph=False)]
-
-    rows = 8 if is_deep else batch_for(lambda rows: fit(rows, list, False) / UPDATES, LOADING)
-    return slowdowns(*(functools.partial(fit, rows, it) for it in (list, ours, theirs)))
+    A fit of full length is taken as it is. In a shorter one, the first quarter and the last stretch
+    count once, because they hold the costs of starting and closing. The stretches between them
+    stand in for the missing ones too.
+    """
+    opening = math.ceil(stretches / 4)
+    steady = stretches - opening - 1
+    missing = WHOLE_FIT / stretch_length - stretches
+    return [1.0] * opening + [1 + missing / steady] * steady + [1.0]
 
 
-def optax_loop(is_deep):
-    """The same two loops. The peer reads the injected rate, and gives it to `add_scalar`."""
-    import jax
-    import numpy as np
-    import optax
-    from tensorboardX import SummaryWriter
-
-    from lrlog.integrations.optax import StateRecorder
-
-    width, depth = (8, 100) if is_deep else (256, 4)
-    optimizer = optax.inject_hyperparams(optax.adam)(SCHEDULE)
-
-    def loss(layers, x):
-        return functools.reduce(lambda x, layer: x @ layer[0] + layer[1], layers, x).var()
-
-    @functools.partial(jax.jit, donate_argnums=(0, 1))
-    def step(layers, state, batch):
-        change, state = optimizer.update(jax.grad(loss)(layers, batch), state)
-        return optax.apply_updates(layers, change), state
-
-    fresh = jax.jit(
-        lambda: (it := [(jax.numpy.eye(width), jax.numpy.zeros(width))] * depth, optimizer.init(it))
-    )
-
-    @timed
-    def loop(rows, logging=contextlib.nullcontext, is_slow=not is_deep):
-        layers, state = fresh()
-        with logging() as observe:
-            for batch in loaded(np.ones((rows, width), "float32"), is_slow):
-                layers, state = step(layers, state, batch)
-                if observe:
-                    observe(state)
-        jax.block_until_ready(layers)
-
-    @contextlib.contextmanager
-    def ours():
-        with StateRecorder(lrlog.TensorBoardSink(next(FOLDERS))) as log:
-            yield log.observe
-
-    @contextlib.contextmanager
-    def theirs():
-        with SummaryWriter(next(FOLDERS)) as writer:
-            yield lambda it: writer.add_scalar(
-                "lr", float(it.hyperparams["learning_rate"]), int(it.count)
-            )
-
-    bare = contextlib.nullcontext
-    rows = 8 if is_deep else batch_for(lambda rows: loop(rows, bare, False) / UPDATES, LOADING)
-    return slowdowns(*(functools.partial(loop, rows, it) for it in (bare, ours, theirs)))
+def weighted(seconds: Sequence[float], weights: Sequence[float]) -> list[float]:
+    """Return each stretch's share of a whole fit, in seconds."""
+    return [value * weight for value, weight in zip(seconds, weights, strict=True)]
 
 
-def three_trackers(on_change, has_server):
-    """Updates of 10 ms in PyTorch. The peer calls each tracker's own function at each update."""
-    import mlflow
-    import torch
-    import wandb
-    from torch.utils.tensorboard import SummaryWriter
+def block_sums(values: Sequence[float]) -> list[float]:
+    """Split the values into runs of nearly equal length, and return the sum of each."""
+    blocks = min(BLOCKS, len(values))
+    sums = [0.0] * blocks
+    for index, value in enumerate(values):
+        sums[index * blocks // len(values)] += value
+    return sums
 
-    from support.servers import mlflow_server
 
-    torch.set_num_threads(1)  # of two cores; W&B's own process needs some of the other
-    layers = [layer for _ in range(4) for layer in (torch.nn.Linear(512, 512), torch.nn.ReLU())]
-    model = torch.nn.Sequential(*layers)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+def slowdown(first: Round, second: Round, weights: Sequence[float]) -> Estimate:
+    """Estimate the ratio of a whole logged fit to a whole bare one.
 
-    @timed
-    def train(rows, logging=contextlib.nullcontext):
-        data = torch.randn(rows, 512)
-        with logging() as after_update:
-            for step in range(UPDATES):
-                optimizer.param_groups[0]["lr"] = SCHEDULE(step) * 1e-6
-                optimizer.zero_grad()
-                model(data).sum().backward()
-                optimizer.step()
-                if after_update:
-                    after_update(step)
+    The ratio comes from the sum of the two rounds' extra time, and its error from their difference.
+    lrlog does the same work at the same place in both rounds, so the difference holds only noise,
+    and the amount by which one worker is steadily faster than the other. That amount cancels in
+    the sum, so it is taken out of the difference too.
+    """
+    first_extra = weighted(first.extra, weights)
+    second_extra = weighted(second.extra, weights)
+    bare_seconds = sum(weighted(first.bare, weights)) + sum(weighted(second.bare, weights))
+    ratio = 1 + (sum(first_extra) + sum(second_extra)) / bare_seconds
 
-    @contextlib.contextmanager
-    def ours():
-        sinks = [
-            lrlog.TensorBoardSink(next(FOLDERS)),
-            lrlog.MLflowSink(),
-            lrlog.WandbSink(own_rows=True),
+    differences = [a - b for a, b in zip(first_extra, second_extra, strict=True)]
+    steady_difference = sum(differences) / sum(weights)
+    noise = block_sums(
+        [
+            difference - steady_difference * weight
+            for difference, weight in zip(differences, weights, strict=True)
         ]
-        with lrlog.attach(optimizer, sinks, on_change=on_change, step=next(starts)):
-            yield
-
-    @contextlib.contextmanager
-    def theirs():
-        def log(step):
-            writer.add_scalar("lr", rate := optimizer.param_groups[0]["lr"], step)
-            mlflow.log_metric("lr", rate, step)
-            wandb.log({"lr": rate})
-
-        with SummaryWriter(next(FOLDERS)) as writer:
-            yield log
-
-    starts = itertools.count(0, UPDATES)
-    with mlflow_server("mlflow.db") if has_server else contextlib.nullcontext() as server:
-        mlflow.set_tracking_uri(server.url if server else "sqlite:///mlflow.db")
-        with mlflow.start_run(), wandb.init(project="benchmark"):
-            rows = batch_for(lambda rows: train(rows) / UPDATES, 0.010)
-            ways = contextlib.nullcontext, ours, theirs
-            return slowdowns(*(functools.partial(train, rows, it) for it in ways))
+    )
+    standard_error = statistics.stdev(noise) * math.sqrt(len(noise)) / bare_seconds
+    return Estimate(ratio, margin_of(standard_error, len(noise) - 1))
 
 
-def shared_rows(milliseconds):
-    """The share of a user's W&B rows that carry the rate of their own update."""
-    import wandb
-
-    from support.trackers import wandb_rows
-
-    with wandb.init(project="benchmark") as run, lrlog.Recorder() as log:
-        for step in range(UPDATES):
-            time.sleep(milliseconds / 1000)
-            log.record(step, SCHEDULE(step))
-            run.log({"loss": step})
-    rows = [row for row in wandb_rows(run) if "loss" in row]
-    return statistics.mean(row.get("learning_rate") == SCHEDULE(row["loss"]) for row in rows)
+def fit_length(row: Row, seconds: float) -> int:
+    """Return how many updates each of a row's fits can make within the budget."""
+    affordable = int(seconds / FITS_PER_ROW / row.update_seconds)
+    if affordable > EPOCH_LENGTH:
+        affordable -= affordable % EPOCH_LENGTH
+    stretches = max(affordable // row.stretch_length, 4)  # `stretch_weights` needs a few.
+    return min(stretches * row.stretch_length, WHOLE_FIT)
 
 
-def plan_delay(kind):
-    """Seconds from `attach` to the end of the first update, with a plan of 1,000,000."""
-    import torch
+def warm_up(workers: Sequence[Worker], request: Request) -> Request:
+    """Run short bare fits, and return the request with a batch size that suits this machine.
 
-    optimizer, total = torch.optim.SGD([torch.zeros(1)], 0.1), 1_000_000
-    options = {
-        "lrlog's schedule": lambda: {"schedule": Cosine(0.1).with_warmup("3%"), "plan": True},
-        "`LambdaLR`": lambda: {
-            "plan": torch.optim.lr_scheduler.LambdaLR(optimizer, lambda s: 1 - s / total)
-        },
-        "`CosineAnnealingLR`": lambda: {
-            "plan": torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, total)
-        },
-    }[kind]()
-    sink, began = lrlog.TensorBoardSink("tb"), time.perf_counter()
-    with lrlog.attach(optimizer, sink, total_steps=total, **options):
-        optimizer.step()
-        return time.perf_counter() - began
+    The time of an update is nearly a straight line in the batch size, so two trials locate it. They
+    go by the fastest stretch, so that real updates take at least the time that is aimed at.
+    """
+    short_fit = replace(request, updates=WARM_UP_UPDATES)
+
+    def update_seconds(batch_size: int) -> float:
+        fits = take_turns(workers, [replace(short_fit, batch_size=batch_size)] * len(workers))
+        return min(map(min, fits)) / request.stretch_length
+
+    small, large = TRIAL_BATCH_SIZES
+    small_seconds = update_seconds(small)
+    seconds_per_row = (update_seconds(large) - small_seconds) / (large - small)
+    more_rows = math.ceil((UPDATE_SECONDS - small_seconds) / seconds_per_row)
+    batch_size = small + max(more_rows, 0)
+    update_seconds(batch_size)  # A framework may compile its step again for this size.
+    return replace(request, batch_size=batch_size)
 
 
-BOARD = "Keras's `TensorBoard`"
-ROWS = [
-    *(
-        (f"Keras on {backend}, {work}", BOARD, keras_fit, [is_deep], backend)
-        for backend in ("jax", "tensorflow", "torch")
-        for is_deep, work in enumerate(("a 4 ms loader, logging", "100 small layers, driving"))
-    ),
-    ("optax, a 4 ms loader", "a read and `add_scalar`", optax_loop, [False], "jax"),
-    ("optax, 100 small layers", "a read and `add_scalar`", optax_loop, [True], "jax"),
-    *(
-        (
-            f"PyTorch, three trackers, {what}, MLflow {where}",
-            "their own calls",
-            three_trackers,
-            [on_change, bool(has_server)],
-            "jax",
+def check_logging(worker: Worker, updates: int) -> None:
+    """Make sure that lrlog logged every update, and pass on any warning that it gave."""
+    import lrlog
+
+    for line in worker.output.splitlines():
+        if line.startswith("lrlog: "):
+            print(line, file=sys.stderr)
+    steps = {point.step for point in lrlog.read(worker.folder / "lrlog_runs")}
+    if steps != set(range(updates)):
+        sys.exit(f"The journal has {len(steps)} of {updates} updates, so the timing is worthless.")
+
+
+def run_rounds(row: Row, updates: int) -> tuple[Round, Round]:
+    """Run a row's bare and logged fits, once in each of two workers."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        workers = []
+        for name, launcher in (("first", row.launcher), ("second", PYTHON)):
+            worker = Worker(row.workload, folder / name, launcher, row.variables)
+            stack.callback(worker.close)
+            workers.append(worker)
+        for worker in workers:
+            worker.wait_until_stopped()
+
+        bare = Request(
+            destination=row.destination,
+            is_logged=False,
+            updates=updates,
+            schedule_length=updates,
+            stretch_length=row.stretch_length,
+            batch_size=row.batch_size or 0,
         )
-        for on_change, what in ((True, "every update"), ("shape", '`"shape"`'))
-        for has_server, where in enumerate(("on SQLite", "as a server"))
-    ),
-]
+        if row.batch_size is None:
+            bare = warm_up(workers, bare)
+        logged = replace(bare, is_logged=not row.is_control)
+
+        first_logged, first_bare = take_turns(workers, [logged, bare])
+        second_bare, second_logged = take_turns(workers, [bare, logged])
+        if logged.is_logged:
+            for worker in workers:
+                check_logging(worker, updates)
+    return Round(first_bare, first_logged), Round(second_bare, second_logged)
 
 
-def measured():
-    for what, peer, function, arguments, backend in ROWS:
-        if is_chosen(function):
-            seconds, ours, theirs = isolated(function, *arguments, KERAS_BACKEND=backend)
-            ours = "{:.3f}× ({:.2f} to {:.2f})".format(*ours)
-            yield what, f"{seconds * 1e3:.1f} ms", ours, peer, f"{theirs:.2f}×"
+def measure(row: Row, seconds: float) -> list[str]:
+    """Return a row's cells."""
+    updates = fit_length(row, seconds)
+    first, second = run_rounds(row, updates)
+    weights = stretch_weights(len(first.bare), row.stretch_length)
+    bare_stretch = statistics.mean(first.bare[1:-1] + second.bare[1:-1])
+    starting = statistics.mean([first.extra[0], second.extra[0]])
+    closing = statistics.mean([first.extra[-1], second.extra[-1]])
+    return [
+        row.label,
+        f"{bare_stretch / row.stretch_length * 1e3:.1f} ms",
+        f"{slowdown(first, second, weights):.3f}",
+        f"{starting * 1e3:.0f} ms",
+        f"{closing * 1e3:.0f} ms",
+        f"{updates:,}",
+    ]
 
 
-def main():
-    print_table(("Fit", "A bare update", "With lrlog", "Beside", "With that"), measured())
-    for pause in (20, 100) * is_chosen(shared_rows):
-        print(f"At {pause} ms an update, {isolated(shared_rows, pause):.0%} of W&B rows are right")
-    for kind in ("lrlog's schedule", "`LambdaLR`", "`CosineAnnealingLR`") * is_chosen(plan_delay):
-        print(f"A plan from {kind} delays the first update by {isolated(plan_delay, kind):.2f} s")
+def main() -> None:
+    """Measure the rows that the command line asks for."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"Any of {', '.join(ROWS)}. The default is all.")
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=75,
+        help="The time for each row, without imports. From 75 on, fits of 5 ms run in full.",
+    )
+    arguments = parser.parse_args()
+    for name in arguments.rows:
+        if name not in ROWS:
+            parser.error(f"There is no row {name!r}. Choose from {', '.join(ROWS)}.")
+
+    compile_checkout(installed_checkout())
+    header = ["Fit", "A bare update", "Ratio to the bare fit", "Start", "Close", "Updates run"]
+    print_table(header, (measure(ROWS[name], arguments.seconds) for name in arguments.rows or ROWS))
 
 
 if __name__ == "__main__":
-    start(globals())
+    main()

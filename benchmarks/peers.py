@@ -1,19 +1,26 @@
-"""lrlog beside the tools that people use today, on the tests' table of situations.
+"""Compares what lrlog and other tools log, in the situations that the tests use.
 
-Each cell: points that are right / points logged (updates whose rate the log does not tell).
-A peer's step is taken as generously as its own convention allows. See docs/figures.md.
+Each cell reads: right points / logged points (updates whose rate the log does not tell). The truth
+is how far the weights moved. A peer's step is read as generously as its own convention allows.
+
+Each peer's function trains with both the peer and lrlog. It returns the weights of each param
+group, and the peer's (update, rate) pairs for each group that the peer logged.
 """
 
-import contextlib
 import math
+import os
+import sys
 from pathlib import Path
 
-from harness import isolated, print_table, start
+from harness import call_in_new_process, print_table
 
 import lrlog
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
 from support.situations import TABLE, applied
 
-NAMES = [
+SITUATION_NAMES = [
     "warmup + cosine",
     "drops, every 10",
     "plateau",
@@ -23,155 +30,210 @@ NAMES = [
     "steps_per_execution",
     "4 skipped updates",
 ]
+TOLERANCE = 1e-5  # It is relative, and allows for weights and trackers that hold float32.
+
+
+def count_right(points, rates):
+    """Count the points that give the rate which their update used."""
+    return sum(
+        math.isclose(value, rates[step], rel_tol=TOLERANCE)
+        for step, value in points
+        if step is not None and step < len(rates)
+    )
+
+
+def count_untold(points, rates):
+    """Count the updates that a reader gets wrong, who holds each value until the next point."""
+    values_by_step = dict(points)
+    held_value = math.nan
+    untold = 0
+    for step, rate in enumerate(rates):
+        held_value = values_by_step.get(step, held_value)
+        if not math.isclose(held_value, rate, rel_tol=TOLERANCE):
+            untold += 1
+    return untold
 
 
 def score(situation, groups, series):
-    """`series` has, for each group that was logged, its (update, value) pairs."""
-    right = logged = untold = 0
+    """Return the cell for one log, which has a series of points for each group that it covers."""
+    right = 0
+    logged = 0
+    untold = 0
     for index, weights in enumerate(groups):
         rates = [rate for rate, _ in applied(situation, weights)]
         points = series[index] if index < len(series) else []
+        right += count_right(points, rates)
         logged += len(points)
-        right += sum(
-            step is not None
-            and step < len(rates)
-            and math.isclose(value, rates[step], rel_tol=1e-5)
-            for step, value in points
-        )
-        # A reader takes a value to hold until the next point.
-        by_step, held = dict(points), math.nan
-        for step, rate in enumerate(rates):
-            held = by_step.get(step, held)
-            untold += not math.isclose(held, rate, rel_tol=1e-5)
+        untold += count_untold(points, rates)
     return f"{right}/{logged} ({untold})"
 
 
 def update_of(situation, attempt):
-    """Peers count skipped updates too. They are not faulted for that, only for logging them."""
+    """Return the update that an attempt made, or None if it was skipped.
+
+    Peers count skipped updates too. They are not faulted for that, only for logging them.
+    """
     if attempt in situation.skipped:
         return None
-    return attempt - sum(skip < attempt for skip in situation.skipped)
+    return attempt - sum(skipped < attempt for skipped in situation.skipped)
 
 
-def scalars(folder, *tags):
-    """Every point as written, from each subfolder in turn."""
-    runs = sorted({file.parent for file in Path(folder).rglob("*tfevents*")})
-    sinks = list(map(lrlog.TensorBoardSink, runs))
-    found = [[(p.step, p.value) for sink in sinks for p in sink.read([tag])] for tag in tags]
-    return [series for series in found if series]
+def logging_interval(situation):
+    """Return the updates between two points that the situation asks for."""
+    return situation.options.get("update_freq", 1)
 
 
-def lightning_monitor(situation, ours):
+def read_scalars(folder, tag):
+    """Return a tag's (step, value) pairs as they were written, from each subfolder in turn."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.util.tensor_util import make_ndarray
+
+    points = []
+    for file in sorted(Path(folder).rglob("*tfevents*")):
+        keep_all = {"scalars": 0, "tensors": 0}
+        events = EventAccumulator(str(file), keep_all, purge_orphaned_data=False).Reload()
+        if tag in events.Tags()["scalars"]:
+            points += [(event.step, event.value) for event in events.Scalars(tag)]
+        if tag in events.Tags()["tensors"]:
+            for event in events.Tensors(tag):
+                points.append((event.step, make_ndarray(event.tensor_proto).item()))
+    return points
+
+
+def lightning_monitor(situation, lrlog_arguments):
+    """Train with Lightning's `LearningRateMonitor`."""
     from lightning.pytorch import callbacks, loggers
 
     from support.lightning_training import train
 
-    def arguments():
+    def trainer_arguments():
         return {
             "logger": loggers.TensorBoardLogger("peer"),
             "callbacks": [callbacks.LearningRateMonitor("step")],
-            "log_every_n_steps": situation.options.get("update_freq", 1),
+            "log_every_n_steps": logging_interval(situation),
         }
 
-    groups = train(situation, ours, arguments)
-    series = scalars("peer", "lr-SGD", "lr-SGD/pg1", "lr-SGD/pg2")
-    return groups, [[(update_of(situation, step), v) for step, v in one] for one in series]
+    groups = train(situation, lrlog_arguments, trainer_arguments)
+    tags = ["lr-SGD"] if situation.groups == 1 else ["lr-SGD/pg1", "lr-SGD/pg2"]
+    series = []
+    for tag in tags:
+        points = read_scalars("peer", tag)
+        series.append([(update_of(situation, step), rate) for step, rate in points])
+    return groups, series
 
 
-def trainer_log(situation, ours):
+def trainer_log(situation, lrlog_arguments):
+    """Train with the Hugging Face Trainer's own log."""
     from transformers import TrainerCallback
 
     from support.trainer_training import train
 
     points = []
 
-    class Listen(TrainerCallback):
+    class CollectRates(TrainerCallback):
+        """Keeps the rate from each row of the log."""
+
         def on_log(self, args, state, control, logs, **objects):
-            if "learning_rate" in logs:  # its steps count from 1
-                points.append((update_of(situation, state.global_step - 1), logs["learning_rate"]))
+            if "learning_rate" in logs:
+                attempt = state.global_step - 1  # The Trainer counts from 1.
+                points.append((update_of(situation, attempt), logs["learning_rate"]))
 
-    every = situation.options.get("update_freq", 1)
-    return train(situation, ours, [Listen()], logging_steps=every), [points]
+    interval = logging_interval(situation)
+    groups = train(situation, lrlog_arguments, [CollectRates()], logging_steps=interval)
+    return groups, [points]
 
 
-def keras_tensorboard(situation, ours):
+def keras_tensorboard(situation, lrlog_arguments):
+    """Train with Keras's `TensorBoard` callback. Its point for an epoch is the last update's."""
     import keras
 
     from support.keras_training import train
 
-    groups = train(situation, ours, lambda: [keras.callbacks.TensorBoard("peer")])
-    # One point an epoch, taken here for the epoch's last update.
-    length = situation.batches_per_epoch // situation.accumulation
-    (series,) = scalars("peer", "epoch_learning_rate")
-    return groups, [[(update_of(situation, (e + 1) * length - 1), v) for e, v in series]]
+    groups = train(situation, lrlog_arguments, lambda: [keras.callbacks.TensorBoard("peer")])
+    epoch_length = situation.batches_per_epoch // situation.accumulation
+    points = []
+    for epoch, rate in read_scalars("peer", "epoch_learning_rate"):
+        last_attempt = (epoch + 1) * epoch_length - 1
+        points.append((update_of(situation, last_attempt), rate))
+    return groups, [points]
 
 
-def wandb_logger(situation, ours):
+def wandb_logger(situation, lrlog_arguments):
+    """Train with W&B's `WandbMetricsLogger` for Keras."""
     import wandb
     from wandb.integration.keras import WandbMetricsLogger
 
     from support.keras_training import train
     from support.trackers import wandb_rows
 
-    run, made = wandb.init(project="peers"), []
+    run = wandb.init(project="peers")
+    resumed_at = (situation.resume_after or 0) * situation.batches_per_epoch
+    first_batches = iter([0, resumed_at])  # One for each fit.
 
-    def peer():
-        every = situation.options.get("update_freq", 1)
-        done = len(made) * (situation.resume_after or 0) * situation.batches_per_epoch
-        made.append(WandbMetricsLogger(log_freq=every, initial_global_step=done))
-        return made[-1:]
+    def make_callbacks():
+        interval = logging_interval(situation)
+        return [WandbMetricsLogger(log_freq=interval, initial_global_step=next(first_batches))]
 
-    groups = train(situation, ours, peer)
+    groups = train(situation, lrlog_arguments, make_callbacks)
     run.finish()
-    rows = [row for row in wandb_rows(run) if "batch/learning_rate" in row]
-    points = [
-        (
-            update_of(situation, row["batch/batch_step"] // situation.accumulation),
-            row["batch/learning_rate"],
-        )
-        for row in rows
-    ]
+    points = []
+    for row in wandb_rows(run):
+        if "batch/learning_rate" in row:
+            attempt = row["batch/batch_step"] // situation.accumulation
+            points.append((update_of(situation, attempt), row["batch/learning_rate"]))
     return groups, [points]
 
 
-def column(peer):
-    """For each situation, the peer's cell and lrlog's, from the very same run."""
-    cells = []
-    for name in NAMES:
-        (situation,) = (s for s in TABLE if s.name == name)
-        is_keras = peer in ("keras_tensorboard", "wandb_logger")
-        if situation.groups > 1 if is_keras else situation.steps_per_execution > 1:
-            cells.append(("n/a", None))
+PEERS = {
+    "Lightning's monitor": lightning_monitor,
+    "The Trainer's log": trainer_log,
+    "Keras's TensorBoard": keras_tensorboard,
+    "W&B's Keras logger": wandb_logger,
+}
+
+
+def can_run(peer, situation):
+    """Return whether the peer's framework has this situation at all."""
+    if peer in (keras_tensorboard, wandb_logger):
+        return situation.groups == 1
+    return situation.steps_per_execution == 1
+
+
+def score_peer(label):
+    """Return the peer's cell and lrlog's, from the very same run, for each situation it has."""
+    peer = PEERS[label]
+    root = Path.cwd()
+    cells = {}
+    for situation in TABLE:
+        if situation.name not in SITUATION_NAMES or not can_run(peer, situation):
             continue
         sink = lrlog.MemorySink()
-        Path(name).mkdir()
-        with contextlib.chdir(name):
-            arguments = {"sinks": sink, **situation.options}
-            groups, series = globals()[peer](situation, arguments.copy)
-        tags = dict.fromkeys(point.tag for point in sink.points)
-        ours = [[(p.step, p.value) for p in sink.points if p.tag == tag] for tag in tags]
-        cells.append((score(situation, groups, series), score(situation, groups, ours)))
+        lrlog_arguments = {"sinks": sink, **situation.options}
+        (root / situation.name).mkdir()
+        os.chdir(root / situation.name)
+        groups, peer_series = peer(situation, lrlog_arguments.copy)
+        lrlog_series = {}
+        for point in sink.points:
+            lrlog_series.setdefault(point.tag, []).append((point.step, point.value))
+        cells[situation.name] = {
+            "peer": score(situation, groups, peer_series),
+            "lrlog": score(situation, groups, list(lrlog_series.values())),
+        }
     return cells
 
 
 def main():
-    peers = {
-        "lightning_monitor": "Lightning's monitor",
-        "trainer_log": "The Trainer's log",
-        "keras_tensorboard": "Keras's TensorBoard",
-        "wandb_logger": "W&B's Keras logger",
-    }
-    columns = [isolated(column, peer, KERAS_BACKEND="tensorflow") for peer in peers]
-    rows = [
-        (
-            name,
-            " or ".join(sorted({ours for _, ours in cells if ours})),
-            *(peer for peer, _ in cells),
-        )
-        for name, *cells in zip(NAMES, *columns, strict=True)
+    """Print the table."""
+    columns = [
+        call_in_new_process(score_peer, label, KERAS_BACKEND="tensorflow") for label in PEERS
     ]
-    print_table(("Situation", "lrlog", *peers.values()), rows)
+    rows = []
+    for name in SITUATION_NAMES:
+        lrlog_cells = {column[name]["lrlog"] for column in columns if name in column}
+        peer_cells = [column[name]["peer"] if name in column else "n/a" for column in columns]
+        rows.append([name, " or ".join(sorted(lrlog_cells)), *peer_cells])
+    print_table(["Situation", "lrlog", *PEERS], rows)
 
 
 if __name__ == "__main__":
-    start(globals())
+    main()

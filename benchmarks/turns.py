@@ -1,0 +1,221 @@
+"""Runs two fits in two processes that take turns, so that both meet the same noise.
+
+A shared machine's speed drifts by far more than 1% from one second to the next. So each process
+makes a few updates, which is called a stretch, and then stops while the other makes as many. A
+stopped process runs none of its threads, so a logger's background work falls into its own
+stretches. This needs Linux.
+
+`Worker` is the side of the measuring process. Run as a script, this file is the worker itself.
+"""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import psutil
+from harness import environment_for
+
+REQUEST_FILE = "request.json"
+RESULT_FILE = "result.json"
+OUTPUT_FILE = "output.txt"
+
+
+@dataclass(frozen=True)
+class Request:
+    """One fit that a worker is asked to run.
+
+    Attributes:
+        destination: Where the rate goes, in the words of the workload's module.
+        is_logged: Whether lrlog takes part. The fit is otherwise the same.
+        updates: How many updates to make.
+        schedule_length: The updates over which the rate decays. A warm-up fit ends sooner.
+        stretch_length: The updates in each turn.
+        batch_size: The rows in a batch, which decide how long an update takes.
+    """
+
+    destination: str
+    is_logged: bool
+    updates: int
+    schedule_length: int
+    stretch_length: int
+    batch_size: int
+
+
+class Worker:
+    """A process that runs a workload's fits, one stretch at a time.
+
+    Args:
+        workload: The name of a module in `workloads`.
+        folder: A new folder for all that the process writes.
+        launcher: The command that runs a script, such as Python itself.
+        variables: More environment variables.
+    """
+
+    def __init__(
+        self, workload: str, folder: Path, launcher: Sequence[str], variables: dict[str, str]
+    ) -> None:
+        self.folder = folder
+        self._children: list[psutil.Process] = []  # W&B works in a process of its own.
+        self._stretch_starts: list[float] = []
+        folder.mkdir()
+        with (folder / OUTPUT_FILE).open("w") as output:
+            self._process = subprocess.Popen(
+                [*launcher, Path(__file__).resolve(), workload],
+                cwd=folder,
+                env=environment_for(folder, **variables),
+                stdout=output,
+                stderr=output,
+            )
+
+    @property
+    def output(self) -> str:
+        """All that the process has printed."""
+        return (self.folder / OUTPUT_FILE).read_text()
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether the latest fit has ended."""
+        return (self.folder / RESULT_FILE).exists()
+
+    def wait_until_stopped(self) -> None:
+        """Wait for the process to stop itself, as it does after its imports and each turn."""
+        _, status = os.waitpid(self._process.pid, os.WUNTRACED)
+        if not os.WIFSTOPPED(status):
+            sys.exit(f"A worker ended before its fit did. It printed:\n{self.output}")
+        self._signal_children(signal.SIGSTOP)
+
+    def prepare(self, request: Request) -> None:
+        """Have the process do all that comes before the timed part of a fit."""
+        (self.folder / RESULT_FILE).unlink(missing_ok=True)
+        (self.folder / REQUEST_FILE).write_text(json.dumps(asdict(request)))
+        self._run_until_stopped()
+        self._children = psutil.Process(self._process.pid).children(recursive=True)
+        self._signal_children(signal.SIGSTOP)
+        self._stretch_starts = []
+
+    def run_stretch(self) -> None:
+        """Give the process one turn."""
+        # The start is read here, because a background thread might run before the worker can.
+        self._stretch_starts.append(time.perf_counter())
+        self._run_until_stopped()
+
+    def stretch_seconds(self) -> list[float]:
+        """Return how long each stretch of the finished fit took."""
+        ends = json.loads((self.folder / RESULT_FILE).read_text())
+        return [end - start for start, end in zip(self._stretch_starts, ends, strict=True)]
+
+    def close(self) -> None:
+        """End the process and its children."""
+        self._signal_children(signal.SIGKILL)
+        self._process.kill()
+        self._process.wait()
+
+    def _run_until_stopped(self) -> None:
+        self._signal_children(signal.SIGCONT)
+        os.kill(self._process.pid, signal.SIGCONT)
+        self.wait_until_stopped()
+
+    def _signal_children(self, number: int) -> None:
+        for child in self._children:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
+
+
+def take_turns(workers: Sequence[Worker], requests: Sequence[Request]) -> list[list[float]]:
+    """Run one fit in each worker, and return the seconds of each fit's stretches."""
+    for worker, request in zip(workers, requests, strict=True):
+        worker.prepare(request)
+    while not workers[0].has_finished:
+        for worker in workers:
+            worker.run_stretch()
+    return [worker.stretch_seconds() for worker in workers]
+
+
+class Stopwatch:
+    """Times a fit within a worker, and stops the process between stretches."""
+
+    def __init__(self) -> None:
+        self.stretch_ends: list[float] = []  # By `perf_counter`, which all processes share.
+        self._stretch_length = 1
+        self._updates = 0
+        self._wait_for_device: Callable[[], object] | None = None
+        self._seconds_stopped = 0.0
+        self._stopped_at: float | None = None
+
+    @contextlib.contextmanager
+    def timing(
+        self, request: Request, wait_for_device: Callable[[], object] | None = None
+    ) -> Iterator[None]:
+        """Time the block, which must hold all of lrlog's work from its import to its `close`.
+
+        Args:
+            request: The fit that the block runs.
+            wait_for_device: For a framework that computes asynchronously, a function that returns
+                when the updates so far are done. It is called at the end of each stretch.
+        """
+        self.stretch_ends = []
+        self._stretch_length = request.stretch_length
+        self._updates = 0
+        self._wait_for_device = wait_for_device
+        gc.collect()  # Both sides begin equally far from the next full collection.
+        self.stop_process()
+        yield
+        self._end_stretch()
+
+    def begin_update(self) -> None:
+        """Count an update that is about to begin, and first give up the turn if that is over."""
+        if self._updates and self._updates % self._stretch_length == 0:
+            self._end_stretch()
+            self.stop_process()
+        self._updates += 1
+
+    def running_time(self) -> float:
+        """Return the time on a clock that stands still while the process is stopped."""
+        stopped_at = self._stopped_at
+        if stopped_at is not None:
+            return stopped_at
+        return time.perf_counter() - self._seconds_stopped
+
+    def stop_process(self) -> None:
+        """Stop all threads until the measuring process gives this one another turn."""
+        stopped_at = self.running_time()
+        self._stopped_at = stopped_at
+        # One core may be slower than another, so both workers wake up on the same core.
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {min(cores)})
+        os.kill(os.getpid(), signal.SIGSTOP)
+        os.sched_setaffinity(0, cores)
+        self._seconds_stopped = time.perf_counter() - stopped_at
+        self._stopped_at = None
+
+    def _end_stretch(self) -> None:
+        if self._wait_for_device:
+            self._wait_for_device()
+        self.stretch_ends.append(time.perf_counter())
+
+
+def serve(workload_name: str) -> None:
+    """Run the fits that the measuring process asks for, until it ends this process."""
+    workload = importlib.import_module(f"workloads.{workload_name}")
+    stopwatch = Stopwatch()
+    # lrlog's threads write and check at intervals of this clock. If it ran on during the other
+    # worker's turns, they would do so twice as often for each update as in a real fit.
+    time.monotonic = stopwatch.running_time
+    while True:
+        stopwatch.stop_process()
+        request = Request(**json.loads(Path(REQUEST_FILE).read_text()))
+        workload.fit(request, stopwatch)
+        Path(RESULT_FILE).write_text(json.dumps(stopwatch.stretch_ends))
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])

@@ -1,0 +1,50 @@
+"""A fine-tune of distilgpt2 with the Trainer. Its destinations are "callback" and "autolog".
+
+The first use downloads the model, which is 350 MB.
+"""
+
+import pydoc_data.topics
+import sys
+
+import transformers
+
+from workloads.trainer_fit import lrlog_callback, make_trainer
+
+MODEL_NAME = "distilbert/distilgpt2"
+SEQUENCE_LENGTH = 16  # Short sequences make short updates, which is the harder case for a logger.
+TEXT = pydoc_data.topics.topics["assignment"]  # Every machine has Python's own help pages.
+
+IS_UNDER_LRLOG_RUN = "lrlog" in sys.modules  # That command loads lrlog before the script begins.
+
+model = transformers.AutoModelForCausalLM.from_pretrained(MODEL_NAME)
+tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL_NAME)
+
+
+def switch_autolog(is_logged):
+    """Turn autologging on or off, so that the two workers can swap roles.
+
+    The worker that `lrlog run` started logs first, and turns it off for its bare fit. The other
+    worker logs second, by calling `lrlog.autolog`, which is what `lrlog run` does for a script.
+    """
+    if is_logged == IS_UNDER_LRLOG_RUN:
+        return
+    import lrlog
+
+    autolog = lrlog.autolog()  # This replaces the one from `lrlog run`.
+    if not is_logged:
+        autolog.close()
+
+
+def fit(request, stopwatch):
+    """Run one fit."""
+    texts = [TEXT] * request.batch_size
+    tokens = tokenizer(texts, max_length=SEQUENCE_LENGTH, truncation=True, return_tensors="pt")
+    batch = {"input_ids": tokens.input_ids, "labels": tokens.input_ids}
+    trainer = make_trainer(model, batch, request, stopwatch)
+
+    with stopwatch.timing(request):
+        if request.destination == "autolog":
+            switch_autolog(request.is_logged)
+        elif request.is_logged:
+            trainer.add_callback(lrlog_callback(request.destination))
+        trainer.train()
