@@ -1,4 +1,4 @@
-"""Log from a TensorFlow `GradientTape` loop. Then look: lrlog plot"""
+"""Log the learning rate from a TensorFlow `GradientTape` loop, with a `Recorder`."""
 
 import digits
 import keras
@@ -6,26 +6,38 @@ import tensorflow as tf
 
 import lrlog
 
-x, _, y, _ = digits.load()
+EPOCHS = 3
+BATCH_SIZE = 32
+
+train_images, _, train_labels, _ = digits.load()
+batches = tf.data.Dataset.from_tensor_slices((train_images, train_labels)).batch(BATCH_SIZE)
+
 model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(10)])
-optimizer = keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.5, 135))
+schedule = keras.optimizers.schedules.CosineDecay(0.5, decay_steps=EPOCHS * len(batches))
+optimizer = keras.optimizers.SGD(schedule)
 cross_entropy = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
 
 @tf.function
 def update(images, labels):
+    """Make one update, and return its number, the rate that it used and the loss."""
     with tf.GradientTape() as tape:
         loss = cross_entropy(labels, model(images))
-    # Read both before the update: after it, they describe the next one.
-    step, rate = tf.identity(optimizer.iterations), tf.identity(optimizer.learning_rate)
-    optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+    gradients = tape.gradient(loss, model.trainable_weights)
+    # Read both before the update. Afterwards, they describe the next one.
+    step = tf.identity(optimizer.iterations)
+    rate = tf.identity(optimizer.learning_rate)
+    optimizer.apply(gradients, model.trainable_weights)
     return step, rate, loss
 
 
 with lrlog.Recorder(lrlog.TensorBoardSink("runs/tape")) as log:
-    for epoch in range(3):
-        for images, labels in tf.data.Dataset.from_tensor_slices((x, y)).batch(32):
+    for epoch in range(EPOCHS):
+        for images, labels in batches:
             step, rate, loss = update(images, labels)
             log.record(step, rate)
         log.end_epoch()
-        print(f"epoch {epoch}: loss {loss:.3f}, {log.last}")
+        last_rate = log.last["learning_rate"]
+        print(f"Epoch {epoch} ended with a loss of {loss:.3f} and a rate of {last_rate:.3g}.")
+
+print("To see the curve, run: lrlog plot runs/tape")

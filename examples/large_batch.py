@@ -1,40 +1,30 @@
-"""Large-batch training on the digits: LARS under MLPerf's schedule, beside plain SGD."""
+"""Train on the digits with very large batches: LARS under MLPerf's schedule, beside plain SGD.
+
+LARS scales the rate of each layer, so it can train at a rate that is far too high for SGD.
+"""
 
 import digits
 import torch
+from torch import nn
 
 import lrlog
 from lrlog.integrations.torch import LARS
 from lrlog.schedules import PolynomialDecayWithWarmup
 
-EPOCHS, BATCH, UPDATES_PER_EPOCH = 50, 720, 2  # each batch is half of the data
-x, x_test, y, y_test = map(torch.tensor, digits.load())
+EPOCHS = 50
+BATCH_SIZE = 720  # Half of the training images.
+UPDATES_PER_EPOCH = digits.TRAINING_IMAGES // BATCH_SIZE
+TOTAL_UPDATES = EPOCHS * UPDATES_PER_EPOCH
+STEPS_SHOWN = (9, 49, 99)  # Layer rates are logged at the last update of each epoch.
+
+train_images, test_images, train_labels, test_labels = map(torch.tensor, digits.load())
 
 
-def train(name, make_optimizer, peak=None, extras=()):
-    torch.manual_seed(0)
-    nn = torch.nn
-    model = nn.Sequential(
-        nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10)
-    )
-    optimizer = make_optimizer(model)
-    schedule = PolynomialDecayWithWarmup(BATCH, UPDATES_PER_EPOCH, EPOCHS * UPDATES_PER_EPOCH, peak)
-    sink = lrlog.TensorBoardSink(f"runs/{name}")
-    with lrlog.attach(
-        optimizer, sink, schedule=schedule, steps_per_epoch=UPDATES_PER_EPOCH, extras=extras
-    ):
-        for _ in range(EPOCHS):
-            for batch in torch.randperm(len(x)).split(BATCH):
-                optimizer.zero_grad()
-                nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
-                optimizer.step()
-    accuracy = (model(x_test).argmax(1) == y_test).float().mean()
-    print(f"{name:<12} peak rate {schedule(10):<5g} test accuracy {accuracy:.1%}")
-    return lrlog.read(sink.log_dir)
+def make_lars(model):
+    """Return LARS for the model.
 
-
-def lars(model):
-    # The biases are adapted too: without a trust ratio, a rate of 10 would throw them far.
+    It adapts the biases too, which it does not by default. Here they would diverge otherwise.
+    """
     return LARS(
         model.named_parameters(),
         weight_decay=1e-4,
@@ -43,16 +33,55 @@ def lars(model):
     )
 
 
-def sgd(model):
+def make_sgd(model):
+    """Return SGD with the same momentum and weight decay as LARS."""
     return torch.optim.SGD(model.parameters(), momentum=0.9, weight_decay=1e-4)
 
 
-points = train("lars", lars, extras=["layer_rates"])
-train("sgd", sgd)
-train("sgd-tuned", sgd, peak=0.5)
+def train(name, make_optimizer, peak_rate=None, extras=()):
+    """Train, log to runs/<name>, and print the accuracy. The default peak rate is MLPerf's."""
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10)
+    )
+    optimizer = make_optimizer(model)
+    schedule = PolynomialDecayWithWarmup(BATCH_SIZE, UPDATES_PER_EPOCH, TOTAL_UPDATES, peak_rate)
+    sink = lrlog.TensorBoardSink(f"runs/{name}")
+    with lrlog.attach(
+        optimizer, sink, schedule=schedule, steps_per_epoch=UPDATES_PER_EPOCH, extras=extras
+    ):
+        for _ in range(EPOCHS):
+            for batch in torch.randperm(len(train_images)).split(BATCH_SIZE):
+                optimizer.zero_grad()
+                loss = nn.functional.cross_entropy(model(train_images[batch]), train_labels[batch])
+                loss.backward()
+                optimizer.step()
 
-steps = (9, 49, 99)
-print(f"\n{'rates under LARS at step':<26}" + "".join(f"{step:>10}" for step in steps))
-for tag in dict.fromkeys(point.tag for point in points):
-    rates = [point.value for point in points if point.tag == tag and point.step in steps]
-    print(f"{tag:<26}" + "".join(f"{rate:>10.3g}" for rate in rates))
+    predictions = model(test_images).argmax(dim=1)
+    accuracy = (predictions == test_labels).float().mean()
+    highest_rate = max(schedule(step) for step in range(TOTAL_UPDATES))
+    print(f"{name:<12} peak rate {highest_rate:<5g} test accuracy {accuracy:.1%}")
+
+
+def print_layer_rates(folder):
+    """Read a run back, and print its rate and each layer's at a few steps."""
+    rows = {}
+    for point in lrlog.read(folder):
+        if point.step in STEPS_SHOWN:
+            rows.setdefault(point.tag, []).append(point.value)
+    print()
+    print(f"{'Rates under LARS at step':<26}", *(f"{step:>9}" for step in STEPS_SHOWN))
+    for tag, rates in rows.items():
+        print(f"{tag:<26}", *(f"{rate:>9.3g}" for rate in rates))
+
+
+def main():
+    """Train with LARS, with SGD at the same rate, and with SGD at a rate that suits it."""
+    train("lars", make_lars, extras=["layer_rates"])
+    train("sgd", make_sgd)
+    train("sgd-tuned", make_sgd, peak_rate=0.5)
+    print_layer_rates("runs/lars")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,8 @@
-"""Make a common mistake, and see lrlog's warning: `T_max` in epochs, for a scheduler in updates."""
+"""Make a common mistake, see lrlog's warning, and then train again without the mistake.
+
+`CosineAnnealingLR` counts `T_max` in calls of its `step`. This loop calls that after each update,
+so `T_max` must be the number of updates, and not the number of epochs.
+"""
 
 import logging
 import sys
@@ -7,23 +11,32 @@ import torch
 
 import lrlog
 
-logging.basicConfig(stream=sys.stdout, format="%(name)s: %(message)s")
-EPOCHS, UPDATES_PER_EPOCH = 10, 45
+EPOCHS = 10
+UPDATES_PER_EPOCH = 45
+TOTAL_UPDATES = EPOCHS * UPDATES_PER_EPOCH
+
+# lrlog warns through Python's logging. This puts its warnings among the printed lines.
+logging.basicConfig(stream=sys.stdout, format="%(message)s")
 
 
 def train(name, t_max):
+    """Train a tiny model, and log its learning rate to runs/<name>."""
     model = torch.nn.Linear(4, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=t_max)
     with lrlog.attach(optimizer, lrlog.TensorBoardSink(f"runs/{name}")):
-        for _ in range(EPOCHS * UPDATES_PER_EPOCH):
+        for _ in range(TOTAL_UPDATES):
             optimizer.zero_grad()
-            model(torch.randn(8, 4)).square().mean().backward()
+            loss = model(torch.randn(8, 4)).square().mean()
+            loss.backward()
             optimizer.step()
             scheduler.step()
 
 
-print("With T_max in epochs:")
-train("wrong", EPOCHS)
-print("With the right T_max, there is no warning. To compare the two: lrlog plot runs")
-train("right", EPOCHS * UPDATES_PER_EPOCH)
+print("With T_max in epochs, lrlog warns:")
+train("wrong", t_max=EPOCHS)
+
+print("With the right T_max, it has nothing to say.")
+train("right", t_max=TOTAL_UPDATES)
+
+print("To compare the two curves, run: lrlog plot runs")

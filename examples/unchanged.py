@@ -1,23 +1,38 @@
-"""A script with a common mistake: it steps its scheduler for each micro-batch."""
+"""A training script that never mentions lrlog, and has a common mistake.
+
+It steps its scheduler after each micro-batch, and not after each update. To see lrlog find that:
+
+    lrlog run --total-steps 450 examples/unchanged.py
+"""
 
 import digits
 import torch
 
-EPOCHS, BATCH, ACCUMULATION = 10, 8, 4
-X, X_TEST, Y, Y_TEST = map(torch.tensor, digits.load())
-batches = list(zip(X.split(BATCH), Y.split(BATCH), strict=True))
+EPOCHS = 10
+MICRO_BATCH_SIZE = 8
+ACCUMULATION = 4  # Micro-batches in each update.
+
+train_images, test_images, train_labels, test_labels = map(torch.tensor, digits.load())
+dataset = torch.utils.data.TensorDataset(train_images, train_labels)
+micro_batches = torch.utils.data.DataLoader(dataset, batch_size=MICRO_BATCH_SIZE)
+total_updates = EPOCHS * len(micro_batches) // ACCUMULATION
 
 torch.manual_seed(0)
 model = torch.nn.Linear(64, 10)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
-updates = EPOCHS * len(batches) // ACCUMULATION
-scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
+scheduler = torch.optim.lr_scheduler.LinearLR(
+    optimizer, start_factor=1, end_factor=0, total_iters=total_updates
+)
 
-for index, (x, y) in enumerate(batches * EPOCHS):
-    (torch.nn.functional.cross_entropy(model(x), y) / ACCUMULATION).backward()
-    if (index + 1) % ACCUMULATION == 0:
-        optimizer.step()
-        optimizer.zero_grad()
-    scheduler.step()
+for _ in range(EPOCHS):
+    for number, (images, labels) in enumerate(micro_batches, start=1):
+        loss = torch.nn.functional.cross_entropy(model(images), labels) / ACCUMULATION
+        loss.backward()
+        if number % ACCUMULATION == 0:
+            optimizer.step()
+            optimizer.zero_grad()
+        scheduler.step()  # This is the mistake. It belongs inside the `if`.
 
-print(f"test accuracy {(model(X_TEST).argmax(1) == Y_TEST).float().mean():.1%}")
+predictions = model(test_images).argmax(dim=1)
+accuracy = (predictions == test_labels).float().mean()
+print(f"The test accuracy is {accuracy:.1%}.")
