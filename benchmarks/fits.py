@@ -2,7 +2,8 @@
 
 Two processes run the same fit, one with lrlog and one bare, and take turns of a few updates (see
 turns.py). Then they swap roles and do it again, which cancels any difference between the processes.
-lrlog's import, attaching, the first update, the background work and the drain are all timed.
+Attaching, the first update, the background work and the drain are all timed, and so is whatever
+lrlog imports on the way. The imports at the top of a script are not, on either side.
 """
 
 import argparse
@@ -18,6 +19,8 @@ from pathlib import Path
 from harness import Estimate, compile_checkout, installed_checkout, margin_of, print_table
 from turns import Request, Worker, take_turns
 from workloads import EPOCH_LENGTH
+
+import lrlog
 
 WHOLE_FIT = 3000  # Updates.
 FITS_PER_ROW = 4  # Each of two workers runs a bare fit and a logged one.
@@ -185,8 +188,6 @@ def warm_up(workers: Sequence[Worker], request: Request) -> Request:
 
 def check_logging(worker: Worker, updates: int) -> None:
     """Make sure that lrlog logged every update, and pass on any warning that it gave."""
-    import lrlog
-
     for line in worker.output.splitlines():
         if line.startswith("lrlog: "):
             print(line, file=sys.stderr)

@@ -18,9 +18,9 @@ from harness import (
     rounds_within,
 )
 
-TIME_IMPORT = (
-    "import time; began = time.perf_counter(); import {}; print(time.perf_counter() - began)"
-)
+# The first loads almost nothing. The second loads what any logger needs, which includes NumPy.
+IMPORTS = ("import lrlog", "from lrlog import Recorder")
+TIME_IMPORT = "import time; began = time.perf_counter(); {}; print(time.perf_counter() - began)"
 
 
 def run_python(folder, *arguments):
@@ -35,9 +35,9 @@ def run_python(folder, *arguments):
     return process.stdout
 
 
-def import_seconds(folder, module):
-    """Return how long a new process takes to import the module."""
-    return float(run_python(folder, "-c", TIME_IMPORT.format(module)))
+def import_seconds(folder, statement):
+    """Return how long a new process takes for an import statement."""
+    return float(run_python(folder, "-c", TIME_IMPORT.format(statement)))
 
 
 def script_seconds(folder, *launcher):
@@ -58,32 +58,31 @@ def compare(label, measure, peer_label, measure_peer, seconds):
         times.append(measure() * 1e3)
         peer_times.append(measure_peer() * 1e3)
     ratio = ratio_of(times, peer_times)
-    return [label, f"{mean_of(times):.1f} ms", peer_label, f"{ratio:.3f}"]
+    return [label, f"{mean_of(times):.1f} ms", peer_label, f"{ratio:.2f}"]
+
+
+def measure_rows(folder, seconds_per_row):
+    """Yield the table's rows."""
+    import_numpy = functools.partial(import_seconds, folder, "import numpy")
+    for statement in IMPORTS:
+        import_lrlog = functools.partial(import_seconds, folder, statement)
+        yield compare(
+            f"`{statement}`", import_lrlog, "`import numpy`", import_numpy, seconds_per_row
+        )
+    lrlog_run = functools.partial(script_seconds, folder, "-m", "lrlog", "run")
+    python = functools.partial(script_seconds, folder)
+    yield compare("`lrlog run` of an empty script", lrlog_run, "`python`", python, seconds_per_row)
 
 
 def main():
     """Print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=8, help="The time for both rows.")
-    seconds = parser.parse_args().seconds / 2
+    parser.add_argument("--seconds", type=float, default=9, help="The time for all the rows.")
+    seconds_per_row = parser.parse_args().seconds / (len(IMPORTS) + 1)
 
     compile_checkout(installed_checkout())
     with tempfile.TemporaryDirectory() as folder:
-        importing = compare(
-            "`import lrlog`",
-            functools.partial(import_seconds, folder, "lrlog"),
-            "`import numpy`",
-            functools.partial(import_seconds, folder, "numpy"),
-            seconds,
-        )
-        launching = compare(
-            "`lrlog run` of an empty script",
-            functools.partial(script_seconds, folder, "-m", "lrlog", "run"),
-            "`python`",
-            functools.partial(script_seconds, folder),
-            seconds,
-        )
-    print_table(["What", "Time", "Peer", "Ratio"], [importing, launching])
+        print_table(["What", "Time", "Peer", "Ratio"], measure_rows(folder, seconds_per_row))
 
 
 if __name__ == "__main__":

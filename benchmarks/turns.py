@@ -155,7 +155,7 @@ class Stopwatch:
     def timing(
         self, request: Request, wait_for_device: Callable[[], object] | None = None
     ) -> Iterator[None]:
-        """Time the block, which must hold all of lrlog's work from its import to its `close`.
+        """Time the block, which must hold all of lrlog's work, from making a sink to `close`.
 
         Args:
             request: The fit that the block runs.

@@ -31,7 +31,8 @@ for _ in range(EPOCHS):
         if number % ACCUMULATION == 0:
             optimizer.step()
             optimizer.zero_grad()
-        scheduler.step()  # This is the mistake. It belongs inside the `if`.
+        # This is the mistake. The call belongs inside the `if`.
+        scheduler.step()
 
 predictions = model(test_images).argmax(dim=1)
 accuracy = (predictions == test_labels).float().mean()

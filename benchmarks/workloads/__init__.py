@@ -1,8 +1,7 @@
 """The fits that fits.py times, one module for each framework.
 
-Each module has a function `fit(request, stopwatch)`. It imports lrlog within the timed block, since
-a user pays for the import too. A worker keeps its model from fit to fit, so that its bare fit and
-its logged fit work on the same memory. The rate changes at every update.
+Each module has a function `fit(request, stopwatch)`. A worker keeps its model from fit to fit, so
+that its bare fit and its logged fit work on the same memory. The rate changes at every update.
 """
 
 EPOCH_LENGTH = 100  # Updates.

@@ -3,21 +3,29 @@
 The first use downloads the model, which is 350 MB.
 """
 
+import os
 import pydoc_data.topics
-import sys
 
 import transformers
 
-from workloads.trainer_fit import lrlog_callback, make_trainer
+import lrlog
+from workloads.trainer_setup import make_trainer
 
 MODEL_NAME = "distilbert/distilgpt2"
 SEQUENCE_LENGTH = 16  # Short sequences make short updates, which is the harder case for a logger.
 TEXT = pydoc_data.topics.topics["assignment"]  # Every machine has Python's own help pages.
 
-IS_UNDER_LRLOG_RUN = "lrlog" in sys.modules  # That command loads lrlog before the script begins.
+IS_UNDER_LRLOG_RUN = "LRLOG_RUN" in os.environ  # That command passes its settings on in this.
 
 model = transformers.AutoModelForCausalLM.from_pretrained(MODEL_NAME)
 tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL_NAME)
+
+
+def lrlog_callback():
+    """Return lrlog's callback. Under `lrlog run` its import is part of the fit, so it is here."""
+    from lrlog.integrations.transformers import LearningRateLoggingCallback
+
+    return LearningRateLoggingCallback(lrlog.TensorBoardSink("tensorboard"))
 
 
 def switch_autolog(is_logged):
@@ -28,8 +36,6 @@ def switch_autolog(is_logged):
     """
     if is_logged == IS_UNDER_LRLOG_RUN:
         return
-    import lrlog
-
     autolog = lrlog.autolog()  # This replaces the one from `lrlog run`.
     if not is_logged:
         autolog.close()
@@ -46,5 +52,5 @@ def fit(request, stopwatch):
         if request.destination == "autolog":
             switch_autolog(request.is_logged)
         elif request.is_logged:
-            trainer.add_callback(lrlog_callback(request.destination))
+            trainer.add_callback(lrlog_callback())
         trainer.train()

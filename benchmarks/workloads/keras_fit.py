@@ -6,6 +6,8 @@ import tempfile
 import keras
 import numpy as np
 
+import lrlog
+from lrlog.integrations.keras import LearningRateLoggingCallback
 from workloads import EPOCH_LENGTH, LAYERS, PEAK_RATE, WIDTH
 
 
@@ -41,9 +43,6 @@ def wait_for_device():
 
 def lrlog_callback(destination):
     """Return lrlog's callback."""
-    import lrlog
-    from lrlog.integrations.keras import LearningRateLoggingCallback
-
     sink = lrlog.TensorBoardSink("tensorboard") if destination == "sink" else None
     return LearningRateLoggingCallback(sink)
 

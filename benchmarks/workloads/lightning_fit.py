@@ -4,6 +4,8 @@ import lightning
 import torch
 from lightning.pytorch.loggers import TensorBoardLogger
 
+import lrlog
+from lrlog.integrations.lightning import LearningRateLoggingCallback
 from workloads import EPOCH_LENGTH, PEAK_RATE
 from workloads.torch_model import batch_of, network
 
@@ -33,9 +35,6 @@ class Module(lightning.LightningModule):
 
 def lrlog_callback(destination):
     """Return lrlog's callback."""
-    import lrlog
-    from lrlog.integrations.lightning import LearningRateLoggingCallback
-
     sink = lrlog.TensorBoardSink("tensorboard") if destination == "sink" else None
     return LearningRateLoggingCallback(sink)
 

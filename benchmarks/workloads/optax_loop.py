@@ -6,6 +6,8 @@ import functools
 import jax
 import optax
 
+import lrlog
+from lrlog.integrations.optax import StateRecorder
 from workloads import LAYERS, PEAK_RATE, WIDTH
 
 
@@ -38,9 +40,6 @@ def wait_for_device():
 
 def state_recorder():
     """Return lrlog's logger."""
-    import lrlog
-    from lrlog.integrations.optax import StateRecorder
-
     return StateRecorder(lrlog.TensorBoardSink("tensorboard"))
 
 

@@ -5,6 +5,7 @@ import functools
 
 import torch
 
+import lrlog
 from workloads import PEAK_RATE
 from workloads.torch_model import batch_of, network
 
@@ -22,8 +23,6 @@ def start_tracker_runs():
 
 def attach(optimizer, destination):
     """Return a logger for the optimizer."""
-    import lrlog
-
     sinks = [lrlog.TensorBoardSink("tensorboard")]
     if destination == "trackers":
         sinks += [lrlog.MLflowSink(), lrlog.WandbSink(own_rows=True)]
