@@ -1,11 +1,13 @@
-"""The private names of TensorFlow, Keras and Python that this package uses."""
+"""The private names of TensorBoard, TensorFlow, Keras and Python that this package uses."""
 
 import contextlib
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -63,6 +65,27 @@ def keras_writer(callback: object) -> object | None:
     """Return the writer for training of Keras's `TensorBoard` callback, without making one."""
     writers: dict[str, object] = getattr(callback, "_writers", {})
     return writers.get("train")
+
+
+def open_event_files() -> set[str | None]:
+    """Return the names of the files that torch's `SummaryWriter`s in this process have open.
+
+    No public name gives a writer's file, or lists the writers. But each open writer has a thread
+    of TensorBoard's, which holds the file. None stands for a file whose name cannot be found.
+    """
+    return {
+        _file_name_of(thread)
+        for thread in threading.enumerate()
+        if type(thread).__module__ == "tensorboard.summary.writer.event_file_writer"
+    }
+
+
+def _file_name_of(thread: threading.Thread) -> str | None:
+    record_writer = getattr(thread, "_record_writer", None)
+    file = getattr(record_writer, "_writer", None)
+    # TensorFlow's file has a `name`, and TensorBoard's stand-in for that class has a `filename`.
+    path = getattr(file, "name", None) or getattr(file, "filename", None)
+    return PurePath(os.fsdecode(path)).name if path else None
 
 
 def call_before_threads_end(function: Callable[[], object]) -> None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Container, Sequence
 
 from lrlog.common.messages import Warnings
+from lrlog.integrations.tensorboard import writers
 from lrlog.integrations.tensorboard.events import encode_file_start
 from lrlog.integrations.tensorboard.folders import SUFFIX, Folder, LocalFolder, writing_order
 from lrlog.integrations.tensorboard.records import frame
@@ -76,8 +77,11 @@ class FileOutput:
         return self._earlier_sizes
 
     def has_other_writer(self) -> bool:
-        """Tell whether a file of someone else's has appeared or grown since the first record."""
-        return bool(self.grown_files())
+        """Tell whether someone else's file has grown since the first record, or is open.
+
+        An open writer may buffer its events for minutes, during which its file does not grow.
+        """
+        return bool(self.grown_files()) or writers.is_any_open(self.earlier_files())
 
     def grown_files(self) -> dict[str, int]:
         """Return the sizes of others' files that have appeared or grown since the first record.

@@ -100,12 +100,14 @@ class TensorBoardSink(Sink, TensorBoardRun):
         for stream in (self._stream, self._plan_stream):
             if stream:
                 stream.output.send(now)
-        if self._has_new_points and not self._has_warned and self._has_other_writer():
+        is_worth_checking = self._has_new_points and not self._has_warned
+        if is_worth_checking and self._current_stream().output.has_other_writer():
             self._has_warned = True
             log.warning(
-                "Something else is writing to %s too. TensorBoard's Python reader follows only one "
-                "file in a folder, so some curves may stop growing until it is restarted. Give "
-                "lrlog your open SummaryWriter as the sink, or give it a separate folder.",
+                "lrlog's event file in %s is not the only one being written there. TensorBoard's "
+                "Python reader follows only one file in a folder, so some curves may stop growing "
+                "until it is restarted. Give lrlog your open SummaryWriter as the sink and keep "
+                "that open, or give lrlog a separate folder.",
                 self.log_dir,
             )
         self._has_new_points = False
@@ -160,15 +162,6 @@ class TensorBoardSink(Sink, TensorBoardRun):
         if self._stream is None:  # `lrlog sync` has no logger, and so never calls `begin_run`.
             self._stream = self._stream_for_sync()
         return self._stream
-
-    def _has_other_writer(self) -> bool:
-        output = self._current_stream().output
-        if output.has_other_writer():
-            return True
-        # A writer may buffer its events for minutes, so that its file does not grow.
-        if isinstance(output, FileOutput) and writers.has_open_summary_writer():
-            return any(map(writers.is_file_of_this_process, output.earlier_files()))
-        return False
 
     def __repr__(self) -> str:
         return f"TensorBoardSink({redact(str(self.log_dir))!r})"

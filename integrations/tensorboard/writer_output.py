@@ -15,6 +15,7 @@ from lrlog.integrations.tensorboard.writers import FileWriter
 
 _ROOM_NEEDED = 1 << 20  # In bytes. A full batch of points takes about a tenth of this.
 _EMPTY_FILE_BYTES = 100  # A writer's file has at most 88 bytes until its first value.
+_CLOSED_MESSAGE = "Writer is closed"  # Of the OSError from torch's writer, once `close` has begun.
 
 
 class WriterOutput:
@@ -76,10 +77,15 @@ class WriterOutput:
         if self._side_file is None:
             return False
         sizes = self._side_file.grown_files()
-        in_use = [name for name, size in sizes.items() if size > _EMPTY_FILE_BYTES]
-        if not in_use or self._has_new_writer():
+        with_values = [name for name, size in sizes.items() if size > _EMPTY_FILE_BYTES]
+        # The script may close and reopen its writer meanwhile, so the order of the checks matters.
+        # A file that had values above and is still open below was also open here, in between. If
+        # it belonged to the script's writer, this check would have found that writer.
+        if not with_values or self._has_new_writer():
             return False
-        return not all(map(_is_finished, in_use))
+        if all(map(writers.is_file_of_this_process, with_values)):
+            return writers.is_any_open(with_values)
+        return True  # Only for the files of this process can lrlog tell that they are closed.
 
     def follow_writer(self) -> None:
         """Go on to the folder's current writer, if the script has reopened or replaced it."""
@@ -117,7 +123,7 @@ class WriterOutput:
         """
         name, size = self._newest_file()
         has_new_values = name != self._file_name and size > _EMPTY_FILE_BYTES
-        if name and has_new_values and _is_finished(name):
+        if name and has_new_values and writers.is_finished(name):
             self.send(now=True)
             self._side_file = None
             self._file_name = name
@@ -145,7 +151,8 @@ class WriterOutput:
 
     def _give_up_on_writer(self, error: Exception) -> None:
         """Stop using the file writer, and warn unless the script has merely closed it meanwhile."""
-        if self._open_file_writer():
+        was_closed = str(error) == _CLOSED_MESSAGE or self._open_file_writer() is None
+        if not was_closed:
             self._warnings.once(
                 "The TensorBoard writer for %s failed with %r, so the learning rate goes to a "
                 "separate event file there. If some points are missing, deliver the journal with "
@@ -166,11 +173,6 @@ class WriterOutput:
         path = self._folder.location / self._file_name
         if _room_for(path) < _ROOM_NEEDED:
             raise OSError(errno.ENOSPC, "There is less than 1 MB of space for the event file")
-
-
-def _is_finished(name: str) -> bool:
-    """Tell whether it is certain that no writer has an event file open any more."""
-    return writers.is_file_of_this_process(name) and not writers.has_open_summary_writer()
 
 
 def _room_for(path: Path) -> float:

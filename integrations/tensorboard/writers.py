@@ -6,7 +6,6 @@ writer, or a trainer's logger or callback that has one.
 
 import os
 import sys
-import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -88,15 +87,22 @@ def is_from_tensorboardx(writer: object) -> bool:
     return isinstance(writer, loaded("tensorboardX", "SummaryWriter"))
 
 
-def has_open_summary_writer() -> bool:
-    """Tell whether any `SummaryWriter` of this process is open, by the thread that it then has."""
-    thread_modules = (type(thread).__module__ for thread in threading.enumerate())
-    return any(module.endswith("event_file_writer") for module in thread_modules)
+def is_any_open(names: Iterable[str]) -> bool:
+    """Tell whether a torch writer in this process is known to have any of these files open."""
+    return not _compat.open_event_files().isdisjoint(names)
+
+
+def is_finished(name: str) -> bool:
+    """Tell whether a torch writer in this process is known to have closed this event file."""
+    return is_file_of_this_process(name) and _compat.open_event_files().isdisjoint({name, None})
 
 
 def is_file_of_this_process(name: str) -> bool:
-    """Tell whether a `SummaryWriter` of torch's in this process has made an event file."""
-    # The name has the id of the process. So has that of TensorFlow's, which ends with ".v2".
+    """Tell whether a torch writer in this process has made this event file.
+
+    Such a name contains the id of the process. The same is true of TensorFlow's files, which end
+    with ".v2", and of the side files that lrlog names after a writer's.
+    """
     return f".{os.getpid()}." in name and not name.endswith((SUFFIX, ".v2"))
 
 

@@ -1,15 +1,17 @@
 """Each private name that the package uses may be gone in a later version of its library."""
 
 import threading
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from torch.utils.tensorboard import SummaryWriter
 
 import lrlog
 from lrlog.integrations.keras import LearningRateLoggingCallback
-from lrlog.integrations.tensorboard import _compat
-from support import pairs
+from lrlog.integrations.tensorboard import _compat, writers
+from support import pairs, python
 from support.trackers import tensorboard_pairs
 
 
@@ -49,3 +51,34 @@ def test_a_remote_folder_is_written_without_the_early_exit_hook(monkeypatch, tmp
     with lrlog.Recorder(lrlog.TensorBoardSink(url)) as log:
         log.record(0, 0.5)
     assert (pairs(lrlog.read(url)), warned()) == ([(0, 0.5)], [])
+
+
+def is_open_and_is_finished(name):
+    return writers.is_any_open([name]), writers.is_finished(name)
+
+
+def test_a_file_is_neither_open_nor_finished_without_the_private_name_of_its_thread(monkeypatch):
+    earlier_threads = set(threading.enumerate())
+    with SummaryWriter("tb") as writer:
+        writer.flush()
+        (thread,) = set(threading.enumerate()) - earlier_threads
+        (file,) = Path("tb").iterdir()
+        assert is_open_and_is_finished(file.name) == (True, False)
+        with monkeypatch.context() as patch:
+            patch.delattr(thread, "_record_writer")
+            assert is_open_and_is_finished(file.name) == (False, False)
+    assert is_open_and_is_finished(file.name) == (False, True)
+
+
+def test_an_open_writer_is_noticed_without_tensorflow():
+    done = python("""
+    import sys
+    sys.modules["tensorflow"] = None
+    import lrlog
+    from torch.utils.tensorboard import SummaryWriter
+    with SummaryWriter("tb") as writer:
+        writer.flush()
+        with lrlog.Recorder(lrlog.TensorBoardSink("tb")) as log:
+            log.record(0, 0.5)
+    """)
+    assert "your open SummaryWriter" in done.stderr

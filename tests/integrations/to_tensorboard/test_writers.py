@@ -87,6 +87,16 @@ def test_a_writer_that_closes_in_the_middle_of_a_batch_loses_and_repeats_nothing
     assert (in_both_readers("tb"), warned()) == ({KEY: curve(10)}, [])
 
 
+def test_a_writer_that_is_half_way_through_closing_has_not_failed(warned):
+    writer = SummaryWriter("tb")
+    with lrlog.Recorder(writer) as log:
+        record(log, range(5))
+        assert log.flush()
+        writer.file_writer.close()  # `writer.close` does this, and then lets go of the file writer.
+        record(log, range(5, 10))
+    assert (in_both_readers("tb"), warned()) == ({KEY: curve(10)}, [])
+
+
 def test_a_writer_that_fails_costs_one_warning_and_no_point(warned):
     with SummaryWriter("tb") as writer, lrlog.Recorder(writer) as log:
         writer.file_writer.add_event = lambda *arguments: 1 / 0
@@ -97,6 +107,13 @@ def test_a_writer_that_fails_costs_one_warning_and_no_point(warned):
     assert ["ZeroDivisionError" in warning for warning in warned()] == [True]
 
 
+@pytest.fixture
+def validation_writer():
+    with SummaryWriter("validation"):
+        yield
+
+
+@pytest.mark.usefixtures("validation_writer")
 @pytest.mark.parametrize("hostname", ["0host", "zhost"])
 @pytest.mark.parametrize("is_replaced", [False, True], ids=["reopened", "replaced"])
 @pytest.mark.parametrize("is_brief", [False, True], ids=["all epoch", "for a moment"])
@@ -107,9 +124,6 @@ def test_a_writer_that_is_closed_each_epoch_gets_all_points_to_a_live_reader(
         sink.write([lrlog.Point(step, "learning_rate", rate(step), 1.0, None) for step in span])
         sink.write_held(False)
 
-    # Other tests may have left a writer open.
-    earlier_threads, all_threads = set(threading.enumerate()), threading.enumerate
-    monkeypatch.setattr(threading, "enumerate", lambda: set(all_threads()) - earlier_threads)
     monkeypatch.setattr("socket.gethostname", lambda: hostname)
     reporters = [SummaryWriter("tb")]
     (sink,) = lrlog.TensorBoardSink.active(trainer := TrainerRuns(reporters))
@@ -129,6 +143,49 @@ def test_a_writer_that_is_closed_each_epoch_gets_all_points_to_a_live_reader(
     assert in_both_readers("tb") == {KEY: curve(40), "loss": [(epoch, 2) for epoch in range(4)]}
     assert (len(live.Tensors(KEY)), len(live.Tensors("loss"))) == (40, 4)
     assert (pairs(lrlog.read("tb")), warned()) == (curve(40), [])
+
+
+def test_a_writer_that_reopens_while_lrlog_looks_for_another_gets_no_warning(monkeypatch, warned):
+    def reopen_and_list_threads():
+        writer.add_scalar("loss", 2, 1)
+        return list_threads()
+
+    writer = SummaryWriter("tb")
+    (sink,) = lrlog.TensorBoardSink.through(writer)
+    sink.open()
+    sink.begin_run(Run())
+    writer.close()
+    sink.write([lrlog.Point(0, "learning_rate", 1.0, 1.0, None)])
+    writer.add_scalar("loss", 2, 0)
+    writer.close()
+    list_threads = threading.enumerate
+    with monkeypatch.context() as patch:
+        patch.setattr(threading, "enumerate", reopen_and_list_threads)
+        sink.write_held(False)
+    assert writer.file_writer is not None
+    writer.close()
+    assert warned() == []
+
+
+@pytest.mark.usefixtures("validation_writer")
+def test_a_sink_in_the_folder_of_a_closed_writer_gets_no_warning(warned):
+    with SummaryWriter("tb") as writer:
+        writer.add_scalar("loss", 2, 0)
+    with lrlog.Recorder(lrlog.TensorBoardSink("tb")) as log:
+        record(log, range(5))
+    assert warned() == []
+
+
+def test_a_file_of_another_process_beside_the_side_file_gets_a_warning(warned):
+    with SummaryWriter("tb") as writer, lrlog.Recorder(writer) as log:
+        writer.add_scalar("loss", 2, 0)
+        writer.close()
+        (writers_file,) = Path("tb").iterdir()
+        record(log, range(5))
+        assert log.flush() and warned() == []
+        shutil.copy(writers_file, "tb/events.out.tfevents.9999999999.host.0.0")
+        record(log, range(5, 10))
+    assert ["your open SummaryWriter" in warning for warning in warned()] == [True]
 
 
 def test_a_new_writer_that_lrlog_was_not_given_keeps_its_live_curve_and_gets_a_warning(warned):
