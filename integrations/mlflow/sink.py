@@ -48,6 +48,8 @@ class MLflowSink(Sink, MLflowRun):
     _experiment_id: str | None
     _must_end_run = False
 
+    _wants_new_run = False  # True for `mlflow:new`, which must not join `MLFLOW_RUN_ID`.
+
     def __init__(
         self,
         run_id: str | None = None,
@@ -115,7 +117,9 @@ class MLflowSink(Sink, MLflowRun):
         self._store = self._new_store()
         self._experiment_id = script_runs.current_experiment_id()
         self._writer = None
-        run_id = self._given_run_id or script_runs.script_run_id(self._store.uri, trainer.reporters)
+        run_id = self._given_run_id
+        if not run_id and not self._wants_new_run:
+            run_id = script_runs.script_run_id(self._store.uri, trainer.reporters)
         self.run_id = run_id or self._own_run_id
         if self.run_id != self._own_run_id or self.run_id is None:
             self._must_end_run = False
@@ -166,7 +170,9 @@ class MLflowSink(Sink, MLflowRun):
     def target(cls, address: str) -> "MLflowSink | None":
         """Return the sink for `mlflow:new` or `mlflow:<run id>`."""
         if address == _NEW_RUN:
-            return cls()
+            sink = cls()
+            sink._wants_new_run = True
+            return sink
         if not address.startswith(SCHEME):
             return None
         sink = cls(address.removeprefix(SCHEME))

@@ -26,10 +26,19 @@ _PLAN_PREFIX = "plan/"
 
 @dataclass
 class _Metric:
-    """The metric that holds one curve, with the time and the step of its latest value."""
+    """The metric that holds one curve.
+
+    Attributes:
+        key: The metric's key.
+        timestamp: The time of its latest value, in Unix milliseconds.
+        stored_rows: The values that it is known to hold from before, which are not sent again.
+        step: The step of its latest value. That is unknown at first, and infinity makes the first
+            point count as one that goes back.
+    """
 
     key: str
     timestamp: int
+    stored_rows: set[MetricRow]
     step: float = math.inf
 
     def next_row(self, point: Point) -> MetricRow:
@@ -82,6 +91,8 @@ class RunWriter:
         self._run_id = run_id
         self._shared_keys = shared_keys
         self._is_shared = is_shared
+        # Only a journal can hold points that the run has already.
+        self._keys_to_compare = set() if is_training else set(contents.metric_times)
         self._run_tags = RunTags(contents, store.limits)
         self._sender = BatchSender(store, run_id, is_training)
         self._key_chooser = KeyChooser(
@@ -153,8 +164,16 @@ class RunWriter:
         rows: deque[MetricRow] = deque()
         for point in points:
             if metric := self._metrics[kind, point.tag]:
-                rows.append(metric.next_row(point))
+                row = metric.next_row(point)
+                if row not in metric.stored_rows:
+                    rows.append(row)
         return rows
+
+    def _stored_rows(self, key: str) -> set[MetricRow]:
+        """Fetch the values that `lrlog sync` must not repeat. A file store would keep both."""
+        if key not in self._keys_to_compare:
+            return set()
+        return set(self._store.get_history(self._run_id, key))
 
     def _add_metrics(self, kind: CurveKind, points: Sequence[Point]) -> None:
         """Give each new series among `points` a metric, as long as the run has room for one."""
@@ -167,7 +186,7 @@ class RunWriter:
                 self._metrics[kind, tag] = None
                 self._warn_of_key_limit(kind, f"The series {tag!r} and any further ones")
                 continue
-            self._metrics[kind, tag] = _Metric(key, self._start_time)
+            self._metrics[kind, tag] = _Metric(key, self._start_time, self._stored_rows(key))
             self._used_keys.add(key)
             self._key_chooser.add(key)
             self._run_tags.add_to_index(kind, key, tag)

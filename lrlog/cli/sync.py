@@ -93,7 +93,7 @@ def _entries_to_send(run: RunLog, stored: RunLog, tag: str) -> Iterator[_Entry]:
     """Return one series, from the first point that the tracker is missing.
 
     TensorBoard drops a series' later points when its step goes back, so the later points that it
-    has are sent again. MLflow ignores a point that it already has.
+    has are sent again. MLflow's sink leaves out those that its run has.
     """
     curve = run.curves[tag]
     # The times decide which attempt is the latest, so they must not follow a clock that went back.

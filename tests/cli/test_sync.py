@@ -1,6 +1,7 @@
 import functools
 from pathlib import Path
 
+import mlflow
 import pytest
 
 import lrlog
@@ -53,6 +54,28 @@ def test_mlflow_new_and_wandb_each_make_one_run(command, mlflow_store):
     command("sync", "run.jsonl", "--to", "wandb:test")
     (folder,) = Path("wandb").glob("offline-run-*")
     assert pairs(lrlog.read(made)) == pairs(lrlog.read(folder)) == CURVE
+
+
+def test_mlflow_new_leaves_the_run_of_the_environment_alone(command, mlflow_store, monkeypatch):
+    journal("run", rate)
+    other_run_id = mlflow_store.create_run("0").info.run_id
+    monkeypatch.setenv("MLFLOW_RUN_ID", other_run_id)
+    made = command("sync", "run.jsonl", "--to", "mlflow:new").split()[-1]
+    assert mlflow_store.get_run(other_run_id).data.metrics == {}
+    assert mlflow_pairs(mlflow_store, made.removeprefix("mlflow:")) == CURVE
+
+
+def test_an_mlflow_file_store_gets_no_point_twice_after_a_hole(command, mlflow_store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    client = mlflow.MlflowClient(uri := Path("mlruns").absolute().as_uri())
+    monkeypatch.setattr(mlflow, "get_tracking_uri", lambda: uri)
+    points = lrlog.read(journal("run", rate))
+    sink = lrlog.MLflowSink(client.create_run("0").info.run_id)
+    sink.open()
+    sink.write(points[:20] + points[50:])
+    assert "delivered 30 of 100" in command("sync", "run.jsonl", "--to", sink.run_address())
+    assert mlflow_pairs(client, sink.run_id, "lrlog/learning_rate") == CURVE
+    assert pairs(lrlog.read(sink)) == CURVE
 
 
 def test_an_unknown_mlflow_run_is_one_line(command, mlflow_store):
