@@ -2,12 +2,14 @@
 
 import itertools
 import re
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import unquote
 
 HIDDEN = "***"
 
 # A URI's parameter is a credential if its name contains one of these.
 _SECRET_WORDS = ("pass", "pwd", "token", "secret", "key", "sig", "auth", "credential", "odbc")
+# ODBC's parameters follow semicolons. A "#" does not end a value, since a password may contain it.
+_PARAMETER = re.compile(r"[?&;](?P<name>[^?&;=]+)=(?P<value>[^?&;]+)")
 # Hiding a shorter text wherever it occurs would garble ordinary words.
 _MIN_SECRET_LENGTH = 4
 
@@ -86,27 +88,20 @@ def _login_secrets(login: str) -> set[str]:
     password = login.partition(":")[2]
     if not password:
         return {login}
-    # A client that misreads such a password quotes the part of it that it took for a port.
-    return {password, _parse(f"//{password}").netloc}
+    # A client takes the password's first "/", "?" or "#" for the end of the host. Its error then
+    # quotes the part before that character, as a port that is not valid.
+    supposed_port = re.split("[/?#]", password)[0]
+    return {password, supposed_port}
 
 
 def _parameter_secrets(address: str) -> set[str]:
     """Return the values of the parameters that are credentials, decoded and as written."""
-    # ODBC's parameters follow semicolons, and a password may contain "#" or "+".
-    escaped = address.replace("#", "%23").replace("+", "%2B")
-    query = _parse("///" + escaped.replace(";", "?", 1)).query
     secrets = set()
-    for name, value in parse_qsl(re.sub("[;?]", "&", query)):
-        if any(word in name.lower() for word in _SECRET_WORDS):
-            start = address.find(f"{name}=") + len(name) + 1
-            as_written = address[start:].partition("&")[0]
-            # A message may have put the URI within quotes or brackets.
-            secrets |= {value, as_written.rstrip("'\")")}
+    for parameter in _PARAMETER.finditer(address):
+        name = unquote(parameter["name"]).lower()
+        if any(word in name for word in _SECRET_WORDS):
+            # A ";" or "?" may end the value or belong to it, so both readings are hidden.
+            longest_value = address[parameter.start("value") :].partition("&")[0]
+            secrets.add(unquote(parameter["value"]))
+            secrets.add(longest_value.rstrip("'\")"))  # A message may put the URI within quotes.
     return secrets
-
-
-def _parse(uri: str) -> SplitResult:
-    try:
-        return urlsplit(uri)
-    except ValueError:  # The text has brackets that are not an IPv6 address.
-        return urlsplit("")

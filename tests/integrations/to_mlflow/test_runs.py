@@ -8,6 +8,7 @@ import mlflow
 import pytest
 
 import lrlog
+from lrlog.common.credentials import redact
 from lrlog.integrations.mlflow.services import Backend, backend_of
 from support import python
 from support.trackers import mlflow_pairs
@@ -135,3 +136,15 @@ def test_a_damaged_run_tag_costs_only_what_it_held(mlflow_store, warned):
     mlflow_store.set_tag(sink.run_id, "lrlog.settings.cut", '{"tag": "lea')
     assert [point.value for point in lrlog.read(sink)] == [1]
     assert ["lrlog.settings.cut" in warning for warning in warned()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("query", "shown"),
+    [
+        ("api_key=first&key=hunter%20two", "api_key=***&key=***"),
+        ("token=first&token=hunter%20two", "token=***&token=***"),
+        ("view=all&api%5Fkey=hunter%20two", "view=all&api%5Fkey=***"),
+    ],
+)
+def test_each_credential_in_a_tracking_uri_is_hidden_as_it_is_written(query, shown):
+    assert redact(f"http://127.0.0.1:1/?{query}") == f"http://127.0.0.1:1/?{shown}"
