@@ -13,7 +13,7 @@ from lrlog.sinks import trackers
 from lrlog.sinks.base import Run, Sink, TrainerRuns
 from lrlog.sinks.keys import SharedKeys
 
-_FABRIC_PACKAGES = "lightning.fabric lightning_fabric"
+_FABRIC_PACKAGES = "lightning.fabric lightning_fabric"  # `loaded` takes names between spaces.
 
 
 class LogRow(Protocol):
@@ -95,7 +95,7 @@ class LoggerSink(Sink):
                     "with Fabric(loggers=...)."
                 )
             for logger in held.loggers:
-                yield from list(trackers.through(logger)) or [cls(logger, logger.log_metrics)]
+                yield from _sinks_for(logger) or [cls(logger, logger.log_metrics)]
         else:
             if not held.trackers:
                 log.warning(
@@ -103,8 +103,15 @@ class LoggerSink(Sink):
                     "init_trackers before the first update."
                 )
             for tracker in held.trackers:
-                # A tracker that lrlog has a sink for gets the settings and the plan too.
-                yield from list(trackers.through(tracker.tracker)) or [cls(tracker, tracker.log)]
+                yield from _sinks_for(tracker.tracker) or [cls(tracker, tracker.log)]
 
     def __repr__(self) -> str:
         return type(self._logger).__name__
+
+
+def _sinks_for(held: object) -> list[Sink]:
+    """Return the sinks for an object of a class that lrlog knows, and none for any other.
+
+    They are better than plain rows, since a tracker's sink stores the settings and the plan too.
+    """
+    return list(trackers.through(held))

@@ -58,7 +58,7 @@ def open_keras_writer(callback: object) -> None:
 
     Keras would wait until its first value, which by default comes at the end of the first epoch.
     """
-    getattr(callback, "_train_writer", None)
+    getattr(callback, "_train_writer", None)  # Reading this property makes the writer.
 
 
 def keras_writer(callback: object) -> object | None:

@@ -24,8 +24,8 @@ _FINDING_PREFIX = "lrlog/finding/"
 
 # A mark tells lrlog's points from the script's. It stands in the field `node_name`, which
 # TensorBoard ignores in a value that has a tag.
-MARK = "lrlog"  # If the key begins with `lrlog/`, that is no part of the series' tag.
-EXACT_MARK = "lrlog-exact"  # The key begins with `lrlog/` because the user's own tag does.
+MARK = "lrlog"  # To get the series' tag, a reader removes any prefix `lrlog/` from the key.
+EXACT_MARK = "lrlog-exact"  # A reader keeps that prefix, because the user's `tag=` has it.
 
 _CURRENT_VERSION = "brain.Event:2"
 _PURGING_VERSION = "brain.Event:1"
@@ -94,7 +94,7 @@ class PointEncoder:
                 version = _PURGING_VERSION if is_purging else _CURRENT_VERSION
                 records.append(_record(file_version=version))
             if goes_back:
-                records.append(_record(step=step + 1, summary={}))
+                records.append(_record(step=step + 1, summary={}))  # The empty event.
             series.last_step = step
             series.scalar.simple_value = value
             event = series.event
@@ -107,9 +107,9 @@ class PointEncoder:
 
     def _add_series(self, tag: str) -> _Series:
         key = self._key_of(tag)
-        only_looks_prefixed = key == tag and tag.startswith(SHARED_PREFIX)
+        prefix_belongs_to_tag = key == tag and tag.startswith(SHARED_PREFIX)
+        mark = EXACT_MARK if prefix_belongs_to_tag else MARK
         event = event_class()()
-        mark = EXACT_MARK if only_looks_prefixed else MARK
         scalar = event.summary.value.add(tag=key, node_name=mark)
         self._series[tag] = _Series(event, scalar, math.inf if self.continues_run else -math.inf)
         return self._series[tag]

@@ -13,7 +13,7 @@ from lrlog.integrations.tensorboard.records import frame
 from lrlog.sinks.files import append, is_out_of_space
 
 _UPLOADS_PER_FILE = 12  # So a byte is sent 6.5 times on average, and never more than 12 times.
-_BYTES_PER_FILE = 1 << 20  # This also bounds the memory that an outage takes.
+_BYTES_PER_FILE = 1 << 20  # A file is held in memory, so an outage takes about this much.
 
 # Between two uploads lies a tenth of the run so far, within these bounds in seconds. A short run
 # is then seen soon, and a long one makes few requests.
@@ -41,25 +41,28 @@ class FileOutput:
         self._follows = follows
         self._own_names: list[str] = []
         self._earlier_sizes: dict[str, int] | None = None
-        self._settings: list[bytes] = []  # They begin the file again if it is deleted.
+        self._settings_record: bytes | None = None
         self._warnings = Warnings()
         self._uploads: _Uploads | None = None  # None while the file can be appended to.
         if not isinstance(folder, LocalFolder):
             self._uploads = _Uploads(folder, self._name_next_file, _UPLOADS_PER_FILE)
 
     def continues_run(self) -> bool:
-        """Tell whether the folder had files that may hold points of lrlog's."""
-        has_own_files = any(name.endswith(self._suffix) for name in self.earlier_files())
-        return has_own_files or self._follows is not None
+        """Tell whether the folder had files that may hold points of lrlog's.
+
+        A file that this one follows may hold them under any name, since it may be a writer's.
+        """
+        has_lrlog_files = any(name.endswith(self._suffix) for name in self.earlier_files())
+        return has_lrlog_files or self._follows is not None
 
     def add_settings(self, record: bytes) -> None:
         """Add the record of the settings, and keep it in case the file is deleted."""
         self.add([record])
-        self._settings = [record]
+        self._settings_record = record
 
     def add(self, records: Sequence[bytes]) -> None:
         """Add all of the records, or raise and add none."""
-        self.earlier_files()
+        self.earlier_files()  # The first call notes the sizes, and must precede the first write.
         if self._uploads:
             self._uploads.add(frame(records))
         elif isinstance(self._folder, LocalFolder):
@@ -107,7 +110,8 @@ class FileOutput:
                 "points back, deliver the journal there with lrlog sync.",
                 folder.location,
             )
-            self._begin_file([*self._settings, *records])
+            settings = [self._settings_record] if self._settings_record else []
+            self._begin_file([*settings, *records])
             return
         try:
             append(path, frame(records))
@@ -135,10 +139,10 @@ class FileOutput:
             return _name_after(self._follows, taken, self._suffix)
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         by_time = f"events.out.tfevents.{seconds}.{nanoseconds:09d}{self._suffix}"
-        own_names = [name for name in taken if name.endswith(self._suffix)]
-        latest = max([by_time, *own_names], key=writing_order)
-        # An earlier file has the later name if the clock has stepped back.
-        return _name_after(latest, taken, self._suffix) if latest in taken else by_time
+        lrlog_names = [name for name in taken if name.endswith(self._suffix)]
+        last = max([by_time, *lrlog_names], key=writing_order)
+        clock_is_behind = last in taken
+        return _name_after(last, taken, self._suffix) if clock_is_behind else by_time
 
 
 def _name_after(previous: str, taken: Container[str], suffix: str) -> str:

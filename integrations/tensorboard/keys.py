@@ -36,8 +36,9 @@ class PlainKeys:
 class ContinuedKeys:
     """The rule for `lrlog sync`, which adds to a run that may be a trainer's.
 
-    A series goes on under the key that it has there. A new one is prefixed if any file there is
-    not lrlog's. A key that the user's script has written is never used.
+    In a folder with only lrlog's files, each key is the tag. Any other folder is shared with a
+    script. There, a series keeps the key that it has, and a new series follows `SharedKeys`. If the
+    script has written to that key too, the series gets the prefix `lrlog/` instead.
     """
 
     def __init__(self, run: TensorBoardRun) -> None:

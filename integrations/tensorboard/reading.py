@@ -57,9 +57,9 @@ class TensorBoardRun(Readable):
         self.log_dir = folder.location
 
     def read(self, tags: Container[str] | None = None) -> Iterator[Point]:
-        """Yield lrlog's series, and then other tools' series whose names lrlog has not used."""
+        """Yield lrlog's series, and then any other tool's that `tags` names and lrlog lacks."""
         lrlog_tags = set()
-        for point, tag in self._parse_files(_lrlog_scalars):
+        for point, tag in self._parse_files(_scalars_from_first_mark):
             if tag is not None and (tags is None or tag in tags):
                 lrlog_tags.add(tag)
                 yield point if tag == point.tag else point._replace(tag=tag)
@@ -141,7 +141,7 @@ def _is_own_file(name: str) -> bool:
     return name.endswith((SUFFIX, PLAN_SUFFIX))
 
 
-def _lrlog_scalars(name: str, records: Iterator[bytes]) -> Iterator[Scalar]:
+def _scalars_from_first_mark(name: str, records: Iterator[bytes]) -> Iterator[Scalar]:
     """Yield a file's numbers, but skip the records before the first that mentions lrlog.
 
     A search for the word is far quicker than parsing, and another tool's file never has it.

@@ -179,7 +179,7 @@ class WriterSink(TensorBoardSink):
         is_given: Whether the user gave it as a sink. If not, lrlog has found it.
     """
 
-    batch_size = Sink.batch_size
+    batch_size = Sink.batch_size  # The check for room on the disk assumes small batches.
 
     def __init__(self, log_dir: str, reporter: object, is_given: bool) -> None:
         # Unlike the parent class, this asks for no driver for a URL, since the writer has its own.
@@ -201,7 +201,8 @@ class WriterSink(TensorBoardSink):
 
     def _stream_for_logger(self) -> Stream:
         folder = folder_at(self.log_dir)
-        if self._runs > 1:
+        is_in_subfolder = self._runs > 1
+        if is_in_subfolder:
             # The subfolder has no writer. With the first run's keys, the runs share a chart.
             return Stream(FileOutput(folder), SharedKeys())
         output = WriterOutput(folder, self._find_writer)
@@ -209,7 +210,7 @@ class WriterSink(TensorBoardSink):
         return Stream(output, SharedKeys())
 
     def _find_writer(self) -> object | None:
-        """Return the writer of the latest reporter that was seen to write to this folder."""
+        """Switch to the trainer's latest reporter for this folder, and return its writer."""
         for reporter in list(self._trainer.reporters):  # The script's thread may change the list.
             if self._is_this_folder(writers.folder_of(reporter)):
                 self._reporter = reporter

@@ -41,13 +41,17 @@ class Stream:
         settings = Settings.from_dict(stored)
         if settings.tag:
             self.keys.add_logger(settings.tag, settings.key_prefix)
-        hides_earlier_run = settings.began is not None
+        hides_earlier_run = settings.began is not None  # Only such a run records `began`.
         if settings.first_step > 0 or hides_earlier_run:
             self._encoder.continues_run = True
         self.output.add_settings(encode_settings(stored))
 
     def add_points(self, points: Sequence[Point]) -> None:
-        """Store points. If this fails, a retry goes back in step and so replaces any part."""
+        """Store points.
+
+        If this fails midway, the retry repeats their steps. Readers take that for a resume, and
+        drop the points of the first attempt.
+        """
         if self.output.continues_run():
             self._encoder.continues_run = True
         self.output.add(self._encoder.encode(points))

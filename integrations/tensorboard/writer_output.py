@@ -34,7 +34,8 @@ class WriterOutput:
         self._find_writer = find_writer
         self._writer: object | None = None
         self._file_writer: FileWriter | None = None  # The latest that was seen, open or not.
-        self._file_name: str | None = None  # Of the writer's file. Only known on a disk.
+        # The latest file of any writer's, which a side file must follow. Only known on a disk.
+        self._file_name: str | None = None
         self._has_failed = False  # Whether `_file_writer` has raised an error.
         self._needs_flush = False
         self._side_file: FileOutput | None = None
@@ -89,6 +90,7 @@ class WriterOutput:
 
     def follow_writer(self) -> None:
         """Go on to the folder's current writer, if the script has reopened or replaced it."""
+        # If that happens again meanwhile, the file's name may be the wrong one, so look once more.
         while self._has_new_writer():
             self.send(now=True)  # Readers must have the earlier points before the later ones.
             self._side_file = None
@@ -106,14 +108,16 @@ class WriterOutput:
         return file_writer is not None and file_writer != self._file_writer
 
     def _open_file_writer(self) -> FileWriter | None:
-        is_open = writers.file_writer_of(self._writer) == self._file_writer
-        return self._file_writer if is_open and not self._has_failed else None
+        """Return the file writer that lrlog follows, unless it has failed or been closed."""
+        if self._has_failed or writers.file_writer_of(self._writer) != self._file_writer:
+            return None
+        return self._file_writer
 
     def _note_file_name(self) -> None:
         """Take the folder's newest file to be the writer's, since no writer names its file."""
         name, size = self._newest_file()
-        # If the writer is closed, an empty file may be that of a successor which is just opening.
-        if self._open_file_writer() or size > _EMPTY_FILE_BYTES:
+        may_be_next_writers = self._open_file_writer() is None and size <= _EMPTY_FILE_BYTES
+        if not may_be_next_writers:
             self._file_name = name
 
     def _follow_finished_file(self) -> None:
