@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _TOO_LARGE = re.compile(r"(?i)size limit|too (large|many)|at most|answered 413")
 _STATED_LIMIT = re.compile(r"(?i)limit\W+(\d+)")
 
-# Seconds between two calls. An update that a call has held up can finish meanwhile, if it takes
-# no longer than this. Otherwise several calls in a row would all delay the same update.
+# Seconds between two calls. A call holds the GIL, and so delays the current update. The pause lets
+# a short update finish, so that the delays of several calls do not add up in one update.
 _PAUSE = 0.015
 
 

@@ -63,5 +63,6 @@ def _file_store_key(name: str) -> str:
 def _flat_key(name: str) -> str:
     """Return a key that is nested with no other."""
     key = tracker_key(name, _FORBIDDEN_IN_FILE_NAME)
-    # A name with a slash has been changed already. Any other is the name of a folder.
+    # Replacing a slash has added a digest. A name without a slash clashes with a folder of the same
+    # name, as `a` does with `a/b`, so it needs a digest too.
     return key if "/" in name else f"{key}-{digest(name)}"

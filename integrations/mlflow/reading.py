@@ -49,11 +49,12 @@ class MLflowRun(Readable):
         return SCHEME + self.run_id if self.run_id else None
 
     def read(self, tags: Container[str] | None = None) -> Iterator[Point]:
-        """Read the series. Where lrlog and the script both have one of a name, read lrlog's."""
+        """Yield lrlog's series, and any other tool's that `tags` names and lrlog lacks."""
         contents = self._fetch_contents()
         tags_by_key = contents.index(CurveKind.APPLIED)
         if tags is not None:
             lrlog_tags = set(tags_by_key.values())
+            # The tag of another tool's metric is its key.
             other_metrics = {key: key for key in contents.metric_times if key not in lrlog_tags}
             candidates = other_metrics | tags_by_key
             tags_by_key = {key: tag for key, tag in candidates.items() if tag in tags}

@@ -29,7 +29,7 @@ class RunTags:
     """The run tags of one run.
 
     Attributes:
-        unsent: The values that wait to share a call, by name. The sender clears it.
+        unsent: The run tags to send with the next call, by name. The sender clears it.
     """
 
     def __init__(self, contents: RunContents, limits: Limits) -> None:
@@ -37,7 +37,8 @@ class RunTags:
         self._limits = limits
         self._names = {name for name in contents.run_tags if name.startswith(layout.NAMESPACE)}
         used_by_others = len(contents.run_tags) - len(self._names)
-        # MLflow adds tags to every run, and the index must be able to grow beyond this number.
+        # Every run counts as shared here, since MLflow adds tags too. The limit applies to settings
+        # and findings. The index may exceed it, because no series can be read without its entry.
         self._max_names = room_for_lrlog(limits.tags, used_by_others, is_shared=True)
         self._stored_index = {kind: contents.index(kind) for kind in CurveKind}
         self._open_parts: dict[CurveKind, _IndexPart] = {}

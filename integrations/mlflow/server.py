@@ -45,6 +45,7 @@ class ServerStore(Store):
     def __init__(self, uri: str) -> None:
         super().__init__(uri)
         self._databricks = DatabricksLogin(uri) if self.backend is Backend.DATABRICKS else None
+        # None means that the server has yet to be asked. Databricks never has a file store.
         self._can_nest_keys: bool | None = True if self._databricks else None
 
     def get_run(self, run_id: str) -> RunContents:
@@ -133,8 +134,8 @@ def _raise_for_failure(response: _compat.Response) -> None:
     """Raise `Refused` for a permanent failure, and `ConnectionError` for one that may pass."""
     status = response.status_code
     excerpt = " ".join(response.text[:_QUOTED_CHARACTERS].split())
-    is_login_page = excerpt.startswith("<")
-    if status == HTTPStatus.OK and not is_login_page:
+    is_html = excerpt.startswith("<")  # A proxy may send its login page with the status 200.
+    if status == HTTPStatus.OK and not is_html:
         return
     message = f"The server answered {status}: {excerpt}"
     # A gateway answers 404 while the server behind it restarts. MLflow's 404 has an error code.

@@ -46,7 +46,7 @@ class MLflowSink(Sink, MLflowRun):
     _logger_runs: list[Run]
     _shared_keys: SharedKeys
     _experiment_id: str | None
-    _must_end_run = False
+    _must_end_run = False  # Whether `run_id` is a run that lrlog started, and is still running.
 
     _wants_new_run = False  # True for `mlflow:new`, which must not join `MLFLOW_RUN_ID`.
 
@@ -65,7 +65,7 @@ class MLflowSink(Sink, MLflowRun):
         self._own_run_id: str | None = None  # The run that the sink started.
 
     def open(self) -> None:
-        """Choose a run for the time being, without calling the store."""
+        """Choose a run without calling the store. `begin_run` may still choose another."""
         self._logger_runs = []
         self._shared_keys = SharedKeys()
         self._choose_run(TrainerRuns())
@@ -99,7 +99,7 @@ class MLflowSink(Sink, MLflowRun):
         self._joined_run().write_plan(points)
 
     def write_held(self, now: bool) -> None:
-        """Send the run tags that no points have taken along."""
+        """Send any run tags that are still waiting, as they are after a round without points."""
         if self._writer:
             self._writer.send_run_tags()
 
@@ -107,8 +107,8 @@ class MLflowSink(Sink, MLflowRun):
         """End the run if lrlog started it, with the status that training ended in."""
         if not self._must_end_run or self.run_id is None:
             return
-        mishaps = [run.status for run in self._logger_runs if run.status != "finished"]
-        status = mishaps[0] if mishaps else "finished"
+        failures = [run.status for run in self._logger_runs if run.status != "finished"]
+        status = failures[0] if failures else "finished"
         self._store.end_run(self.run_id, status.upper())
         self._must_end_run = False
 
@@ -121,8 +121,13 @@ class MLflowSink(Sink, MLflowRun):
         if not run_id and not self._wants_new_run:
             run_id = script_runs.script_run_id(self._store.uri, trainer.reporters)
         self.run_id = run_id or self._own_run_id
-        if self.run_id != self._own_run_id or self.run_id is None:
+        if not self._is_own_run:
             self._must_end_run = False
+
+    @property
+    def _is_own_run(self) -> bool:
+        """Whether the chosen run exists, and this sink has started or adopted it."""
+        return self.run_id is not None and self.run_id == self._own_run_id
 
     def _joined_run(self) -> RunWriter:
         """Return the writer for the chosen run. The first call starts that run or looks at it."""
@@ -135,8 +140,8 @@ class MLflowSink(Sink, MLflowRun):
             contents = RunContents()
         else:
             contents = self._contents_if_readable(self.run_id)
-        is_own_run = self.run_id == self._own_run_id
-        if is_own_run and not self._must_end_run:
+        was_ended_by_earlier_close = self._is_own_run and not self._must_end_run
+        if was_ended_by_earlier_close:
             self._store.reopen_run(self.run_id)
             self._must_end_run = True
         self._writer = RunWriter(
@@ -144,13 +149,16 @@ class MLflowSink(Sink, MLflowRun):
             self.run_id,
             contents,
             self._shared_keys,
-            is_shared=not is_own_run and not contents.was_started_by_lrlog,
+            is_shared=not self._is_own_run and not contents.was_started_by_lrlog,
             is_training=bool(self._logger_runs),
         )
         return self._writer
 
     def _contents_if_readable(self, run_id: str) -> RunContents:
-        """Take a run that cannot be read for empty. A write may be allowed, or will say why not."""
+        """Return what the run holds, or no contents if the store refuses to show it.
+
+        The user may still be allowed to write. If not, the first write reports the reason.
+        """
         try:
             return self._store.get_run(run_id)
         except Refused:

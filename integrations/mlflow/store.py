@@ -21,7 +21,7 @@ with needs_extra("mlflow"):
 RUNNING = "RUNNING"
 
 _DEFAULT_EXPERIMENT_ID = "0"
-_PASSING_CLIENT_ERRORS = (
+_TRANSIENT_CLIENT_ERRORS = (
     HTTPStatus.UNAUTHORIZED,
     HTTPStatus.REQUEST_TIMEOUT,
     HTTPStatus.CONFLICT,
@@ -61,11 +61,10 @@ class Store:
         name = f"lrlog-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         run_tags = _compat.context_tags() | {layout.STARTED: "true"}
         with self._client() as client:
-            experiment_id = experiment_id or _experiment_named_in_environment(client)
-            run = client.create_run(
-                experiment_id or self._default_experiment_id(), tags=run_tags, run_name=name
-            )
-        if not experiment_id and not _compat.can_see_chosen_experiment():
+            chosen_id = experiment_id or _experiment_named_in_environment(client)
+            used_id = chosen_id or self._default_experiment_id()
+            run = client.create_run(used_id, tags=run_tags, run_name=name)
+        if not chosen_id and not _compat.can_see_chosen_experiment():
             log.warning(
                 "The new MLflow run is in the default experiment, because lrlog cannot see what "
                 "mlflow.set_experiment chose in this version of MLflow. To use another "
@@ -147,7 +146,7 @@ def is_permanent(status: int, message: str) -> bool:
         # An expired token can be renewed.
         return "token" not in message.lower()
     is_client_error = HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR
-    return is_client_error and status not in _PASSING_CLIENT_ERRORS
+    return is_client_error and status not in _TRANSIENT_CLIENT_ERRORS
 
 
 def _experiment_named_in_environment(client: MlflowClient) -> str | None:

@@ -47,7 +47,8 @@ class _Metric:
         Readers sort a metric's values by time and then by step, to get the order of writing. So
         the time never goes back, whatever the clock does, and it advances if the step does not.
         """
-        earliest = self.timestamp if point.step > self.step else self.timestamp + 1
+        goes_back = point.step <= self.step
+        earliest = self.timestamp + 1 if goes_back else self.timestamp
         self.timestamp = max(round(point.wall_time * 1000), earliest)
         self.step = point.step
         return MetricRow(self.key, point.value, self.timestamp, point.step)
@@ -109,11 +110,11 @@ class RunWriter:
         self._points_written = 0
         self._warnings = Warnings()
         if is_training:
-            # A resume may run on a machine whose clock is behind.
-            self._start_time = self._newest_time_in(contents)
+            # All new times must follow the stored ones, even if this machine's clock is behind.
+            self._earliest_ms = self._newest_time_in(contents)
         else:
-            # A journal's points keep their times, and its settings are not sent a second time.
-            self._start_time = 0
+            self._earliest_ms = 0  # A journal's points keep their times.
+            # `lrlog sync` skips the settings that the run has, but the keys depend on them.
             for settings in self.earlier_settings:
                 self._learn_key_prefix(settings)
 
@@ -132,6 +133,7 @@ class RunWriter:
         """Store the planned rates, unless they would take the keys that the real ones need."""
         tags = {point.tag for point in points}
         new_tags = {tag for tag in tags if (CurveKind.PLANNED, tag) not in self._metrics}
+        # Each planned curve needs a key now, and the applied curve of its tag will need another.
         names = {self._name_of(kind, tag) for kind in CurveKind for tag in new_tags}
         if len(self._used_keys | names) > self._max_keys:
             self._warn_of_key_limit(CurveKind.PLANNED, "The planned curves")
@@ -141,7 +143,7 @@ class RunWriter:
     def add_settings(self, settings: StoredSettings) -> None:
         """Keep a logger's settings, to be sent with the next run tags."""
         self._learn_key_prefix(settings)
-        time = max(settings["time"], (self._start_time + 1) / 1000)
+        time = max(settings["time"], (self._earliest_ms + 1) / 1000)
         self._run_tags.add_settings({**settings, "time": time})
 
     def send_run_tags(self) -> None:
@@ -151,6 +153,7 @@ class RunWriter:
             self._run_tags.unsent.clear()
 
     def _write_curves(self, kind: CurveKind, points: Sequence[Point]) -> None:
+        """Send the points, or only their unsent rows if this is a retry of the last call."""
         delivery = self._unfinished.get(kind)
         if delivery is None or delivery.points != list(points):
             self._add_metrics(kind, points)
@@ -186,7 +189,7 @@ class RunWriter:
                 self._metrics[kind, tag] = None
                 self._warn_of_key_limit(kind, f"The series {tag!r} and any further ones")
                 continue
-            self._metrics[kind, tag] = _Metric(key, self._start_time, self._stored_rows(key))
+            self._metrics[kind, tag] = _Metric(key, self._earliest_ms, self._stored_rows(key))
             self._used_keys.add(key)
             self._key_chooser.add(key)
             self._run_tags.add_to_index(kind, key, tag)

@@ -17,6 +17,7 @@ from lrlog.analysis.settings import Settings
 from lrlog.cli import sources
 from lrlog.common.credentials import redact
 from lrlog.points import Point
+from lrlog.readers.base import Readable
 from lrlog.readers.journal import JournalFile
 from lrlog.sinks import trackers
 from lrlog.sinks.base import Refused, Sink
@@ -39,7 +40,7 @@ def sync(journal: Path, target: str) -> None:
     run = _read_journal(journal)
     try:
         sink = trackers.target(target)
-        stored = sink.read_run(None, True, sources.with_progress)
+        stored = _read_all(sink)
         sink.open()
         _deliver_settings(run, stored, sink)
         if run.plan and not stored.plan:
@@ -49,8 +50,13 @@ def sync(journal: Path, target: str) -> None:
         sink.close()
     except Refused as refusal:
         raise ValueError(f"The journal cannot be delivered to {target}. {refusal}") from refusal
+    # For `mlflow:new`, the user needs to learn which run was made.
     place = sink.run_address() if target.endswith(":new") else target
     click.echo(f"delivered {delivered} of {len(run)} points to {redact(str(place))}")
+
+
+def _read_all(source: Readable) -> RunLog:
+    return source.read_run(tags=None, with_plan=True, progress=sources.with_progress)
 
 
 def _read_journal(journal: Path) -> RunLog:
@@ -59,7 +65,7 @@ def _read_journal(journal: Path) -> RunLog:
             f"{journal} is not a journal, judging by its first lines. Give a file that lrlog "
             "wrote, such as one in lrlog_runs/."
         )
-    run = JournalFile(journal).read_run(None, True, sources.with_progress)
+    run = _read_all(JournalFile(journal))
     if not run.curves:
         raise ValueError(f"{journal} holds no points, so there is nothing to deliver.")
     return run
@@ -81,7 +87,7 @@ def _deliver_points(run: RunLog, stored: RunLog, sink: Sink) -> int:
     """Write the points that the tracker needs, and return how many of them it was missing."""
     all_series = [_entries_to_send(run, stored, tag) for tag in run.tags]
     entries = heapq.merge(*all_series, key=_step_of)
-    batch_size = min(sink.batch_size, Sink.batch_size)
+    batch_size = min(sink.batch_size, Sink.batch_size)  # Small batches keep the progress moving.
     missing = 0
     for batch in sources.with_progress(batches(entries, batch_size), "delivering"):
         sink.write([entry.point for entry in batch])
@@ -134,7 +140,9 @@ def _replaces(journal_point: Point, stored_point: Point) -> bool:
     if abs(seconds_later) > _TIME_TOLERANCE:
         return seconds_later > 0
     if not math.isfinite(journal_point.value):
-        return False  # MLflow's databases store a large number in place of infinity.
+        # The values cannot be compared: NaN equals nothing, and MLflow's databases store a large
+        # number in place of infinity.
+        return False
     return not math.isclose(
         journal_point.value,
         stored_point.value,
