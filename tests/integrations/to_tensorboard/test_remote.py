@@ -114,6 +114,6 @@ def test_a_missing_driver_is_named():
 
 
 def test_a_journal_at_a_url_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="a journal is a local file"):
+    with pytest.raises(ValueError, match="A journal is a local file"):
         lrlog.Recorder(journal="memory://x")
     assert list(tmp_path.iterdir()) == []
