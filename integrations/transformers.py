@@ -46,7 +46,7 @@ class _Training:
 class LearningRateLoggingCallback(LoggingCallback, TrainerCallback):
     """Logs the rate of each update of the Trainer's optimizer."""
 
-    _TRANSIENT = (*LoggingCallback._TRANSIENT, "_training")
+    _TRANSIENT = (*LoggingCallback._TRANSIENT, "_training")  # noqa: SLF001
     _training = _Training()
 
     def on_train_begin(

@@ -69,41 +69,45 @@ if TYPE_CHECKING:
     from lrlog.sinks.memory import MemorySink
     from lrlog.sinks.trackers import register_sink
 else:
-    # Loaded on first use, which keeps `import lrlog` and `lrlog run` quick.
-    _LAZY = {
-        "integrations.attaching": ("attach",),
-        "integrations.mlflow.sink": ("MLflowSink",),
-        "integrations.tensorboard.sink": ("TensorBoardSink",),
-        "integrations.wandb.sink": ("WandbSink",),
-        "analysis.findings": ("Finding", "ScheduleError"),
-        "integrations.autolog": ("autolog",),
-        "options": ("Options",),
-        "plotting.api": ("plot",),
-        "points": ("Point",),
-        "recipes.modifiers": (
-            "LearningRateFunctionModifier",
-            "LearningRateModifier",
-            "SetLearningRateModifier",
-        ),
-        "recipes.recipe": ("Recipe",),
-        "schedules.registry": ("create_lr_scheduler", "register_lr_scheduler"),
-        "planning.info": ("ScheduleInfo",),
-        "loading.api": ("check", "explain", "read"),
-        "analysis.explaining": ("Explanation",),
-        "recording.adapter": ("Adapter",),
-        "recording.recorder": ("Recorder",),
-        "sinks.base": ("Refused", "Run", "Sink"),
-        "sinks.console": ("ConsoleSink",),
-        "sinks.journal": ("JournalSink",),
-        "sinks.memory": ("MemorySink",),
-        "sinks.trackers": ("register_sink",),
+    # Each name is loaded on first use, which keeps `import lrlog` and `lrlog run` quick.
+    _MODULE_OF = {
+        "Adapter": "lrlog.recording.adapter",
+        "ConsoleSink": "lrlog.sinks.console",
+        "Explanation": "lrlog.analysis.explaining",
+        "Finding": "lrlog.analysis.findings",
+        "JournalSink": "lrlog.sinks.journal",
+        "LearningRateFunctionModifier": "lrlog.recipes.modifiers",
+        "LearningRateModifier": "lrlog.recipes.modifiers",
+        "MLflowSink": "lrlog.integrations.mlflow.sink",
+        "MemorySink": "lrlog.sinks.memory",
+        "Options": "lrlog.options",
+        "Point": "lrlog.points",
+        "Recipe": "lrlog.recipes.recipe",
+        "Recorder": "lrlog.recording.recorder",
+        "Refused": "lrlog.sinks.base",
+        "Run": "lrlog.sinks.base",
+        "ScheduleError": "lrlog.analysis.findings",
+        "ScheduleInfo": "lrlog.planning.info",
+        "SetLearningRateModifier": "lrlog.recipes.modifiers",
+        "Sink": "lrlog.sinks.base",
+        "TensorBoardSink": "lrlog.integrations.tensorboard.sink",
+        "WandbSink": "lrlog.integrations.wandb.sink",
+        "attach": "lrlog.integrations.attaching",
+        "autolog": "lrlog.integrations.autolog",
+        "check": "lrlog.loading.api",
+        "create_lr_scheduler": "lrlog.schedules.registry",
+        "explain": "lrlog.loading.api",
+        "plot": "lrlog.plotting.api",
+        "read": "lrlog.loading.api",
+        "register_lr_scheduler": "lrlog.schedules.registry",
+        "register_sink": "lrlog.sinks.trackers",
     }
 
     def __getattr__(name: str) -> Any:
         if name in ("optimizers", "schedules"):
             return importlib.import_module(f"lrlog.{name}")
-        for module in (module for module, names in _LAZY.items() if name in names):
-            return getattr(importlib.import_module(f"lrlog.{module}"), name)
+        if name in _MODULE_OF:
+            return getattr(importlib.import_module(_MODULE_OF[name]), name)
         raise AttributeError(f"module 'lrlog' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -19,7 +19,7 @@ class LearningRateLoggingCallback(LoggingCallback, Callback):
     """Logs the rate of each update of all the trainer's optimizers."""
 
     # Lightning lends a callback the module's `log` and `log_dict` at each fit.
-    _TRANSIENT = (*LoggingCallback._TRANSIENT, "_fit", "log", "log_dict")
+    _TRANSIENT = (*LoggingCallback._TRANSIENT, "_fit", "log", "log_dict")  # noqa: SLF001
     _fit: LightningFit | None = None  # The latest fit.
     _is_resuming = False
     _batches = 0
