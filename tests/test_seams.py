@@ -171,20 +171,56 @@ def imports():
     return {name: used & names.keys() for name, used in graph.items()}
 
 
-def test_imports_run_one_way():
-    graph = imports()
-    graphlib.TopologicalSorter(graph).prepare()  # raises on a circle
-    forbidden = {
-        "lrlog.integrations": ("lrlog.cli",),
-        "lrlog.schedules": ("lrlog.charts", "lrlog.sinks"),
-        "lrlog.recipes": ("lrlog.charts", "lrlog.sinks"),
-        "lrlog.analysis": ("lrlog.charts", "lrlog.sinks"),
-    }
-    for name, used in graph.items():
-        is_core = not name.startswith(("lrlog.integrations", "lrlog.cli", "lrlog.__main__"))
-        above = ("lrlog.integrations", "lrlog.cli") if is_core and name != "lrlog" else ()
-        banned = above + forbidden.get(".".join(name.split(".")[:2]), ())
-        assert [other for other in used if other.startswith(banned)] == [], name
+# Each package may import only those that come before it.
+LAYERS = [
+    "common",
+    "points",
+    "rule",
+    "charts",
+    "schedules",
+    "recipes",
+    "analysis",
+    "checks",
+    "readers",
+    "sinks",
+    "loading",
+    "plotting",
+    "options",
+    "planning",
+    "monitoring",
+    "delivery",
+    "recording",
+    "optimizers",
+    "integrations",
+    "cli",
+    "__main__",
+]
+
+
+def package_of(module):
+    """A package of the core, or a package or module directly within the integrations."""
+    parts = module.split(".")
+    return ".".join(parts[: 3 if parts[1:2] == ["integrations"] else 2])
+
+
+def test_modules_and_packages_import_one_way():
+    modules = imports()
+    graphlib.TopologicalSorter(modules).prepare()  # raises on a circle
+    packages = {package_of(name): set() for name in modules}
+    for name, used in modules.items():
+        packages[package_of(name)] |= set(map(package_of, used)) - {package_of(name)}
+    del packages["lrlog"]  # It names the public parts of all the others, for type checkers.
+    graphlib.TopologicalSorter(packages).prepare()
+    for package, used in packages.items():
+        layers = [LAYERS.index(name.split(".")[1]) for name in (package, *used)]
+        assert layers[0] == max(layers), (package, used)
+
+
+def test_logging_imports_no_diagnosis():
+    modules = imports()
+    for name, used in modules.items():
+        if name.startswith(("lrlog.integrations.torch.", "lrlog.recording")):
+            assert not [other for other in used if ".diagnosis" in other], name
 
 
 def test_pickles_of_format_1_keep_opening(mlflow_store):
