@@ -72,7 +72,7 @@ def test_an_accelerator_is_written_through_to_each_of_its_trackers(mlflow_store)
         name, requires_logging_directory, tracker, rows = "own", False, None, ()
 
         def log(self, values, step=None):
-            self.rows += ((step, values["learning_rate"]),)
+            self.rows += ((step, values["lrlog/learning_rate"]),)
 
     accelerator = Accelerator(
         cpu=True, log_with=["tensorboard", "mlflow", own := Own()], project_dir="."
@@ -81,7 +81,10 @@ def test_an_accelerator_is_written_through_to_each_of_its_trackers(mlflow_store)
     with lrlog.attach(optimizer, accelerator, schedule=Linear(1, 8)):
         accelerator.init_trackers("tb")
         update(weight, optimizer, 4)
-    found = tensorboard_pairs("tb"), mlflow_pairs(mlflow_store, mlflow.active_run().info.run_id)
+    found = (
+        tensorboard_pairs("tb", "lrlog/learning_rate"),
+        mlflow_pairs(mlflow_store, mlflow.active_run().info.run_id, "lrlog/learning_rate"),
+    )
     assert (*found, list(own.rows)) == (CURVE,) * 3
 
 

@@ -148,7 +148,7 @@ def test_an_optimizer_that_is_replaced_in_mid_fit_is_logged_and_driven(schedule,
     sink = fit(module := Module(), schedule, [LambdaCallback(**{hook: replace})])
     assert steps(sink.points) == list(range(160))
     assert module.moves == close_to([1 - step / 160 if schedule else 9 for step in range(160)])
-    assert ["a new optimizer" in it for it in warned()] == [True] * (schedule == Linear(1))
+    assert ["A new optimizer" in it for it in warned()] == [True] * (schedule == Linear(1))
 
 
 def test_a_models_second_optimizer_keeps_its_place_on_the_axis_across_a_resume():

@@ -48,9 +48,11 @@ def test_each_trackers_own_reader_returns_the_points_at_its_own_cadence(mlflow_s
     assert tensorboard_pairs("tb") == [(s, moves[s]) for s in (0, 5, 6, 7, 10, 11)]
     assert mlflow_pairs(mlflow_store, sinks[1].run_id) == [(s, moves[s]) for s in (0, 6, 7, 11)]
     rows = wandb_rows(sinks[2].run)
-    assert [(row["lrlog/step"], row["learning_rate"]) for row in rows] == list(enumerate(moves))
+    assert [(row["lrlog/step"], row["lrlog/learning_rate"]) for row in rows] == list(
+        enumerate(moves)
+    )
     axes = {m["name"]: m.get("step_metric") for m in wandb_records(sinks[2].run, "metric")}
-    assert axes["learning_rate"] == "lrlog/step"
+    assert axes["lrlog/learning_rate"] == "lrlog/step"
     # The sinks started these runs, so they ended them.
     assert mlflow_store.get_run(sinks[1].run_id).info.status == "FINISHED"
     assert (mlflow.active_run(), wandb.run) == (None, None)
@@ -102,7 +104,7 @@ def test_with_no_sinks_the_active_runs_are_followed_and_left_open(started_first,
     run, theirs = wandb.init(project="test"), mlflow.start_run()
     with early or lrlog.Recorder() as log:
         log.record(0, 0.5)
-    assert mlflow_pairs(mlflow_store, theirs.info.run_id) == [(0, 0.5)]
+    assert mlflow_pairs(mlflow_store, theirs.info.run_id, "lrlog/learning_rate") == [(0, 0.5)]
     assert mlflow_store.get_run(theirs.info.run_id).info.status == "RUNNING"
     assert wandb.run is run
     run.finish()

@@ -49,9 +49,9 @@ def test_lightning_writes_to_the_trainers_own_runs(package, mlflow_store, warned
     wandb.finish()
 
     expected = moves(SMOOTH, module.ledger)
-    assert tensorboard_pairs(loggers[0].log_dir) == expected
+    assert tensorboard_pairs(loggers[0].log_dir, "lrlog/learning_rate") == expected
     assert pairs(lrlog.read(loggers[0].log_dir)) == expected
-    assert mlflow_pairs(mlflow_store, loggers[1].run_id) == expected
+    assert mlflow_pairs(mlflow_store, loggers[1].run_id, "lrlog/learning_rate") == expected
     assert len(mlflow_store.search_runs([loggers[1].experiment_id])) == 1
     assert pairs(lrlog.read(loggers[2].experiment)) == expected
     assert len([row for row in wandb_rows(loggers[2].experiment) if "flat" in row]) == 2
@@ -129,7 +129,13 @@ def test_the_trainer_writes_to_its_own_runs_without_a_clash(own_sinks, mlflow_st
 
     expected = moves(SMOOTH, trainer.model)
     assert (
-        tensorboard_pairs("tb/lrlog" if own_sinks else "tb") == expected == pairs(lrlog.read(run))
+        (
+            tensorboard_pairs("tb/lrlog")
+            if own_sinks
+            else tensorboard_pairs("tb", "lrlog/learning_rate")
+        )
+        == expected
+        == pairs(lrlog.read(run))
     )
     assert mlflow_pairs(mlflow_store, run_id, "lrlog/learning_rate") == expected
     assert pairs(lrlog.read(f"mlflow:{run_id}")) == expected
