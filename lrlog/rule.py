@@ -87,6 +87,7 @@ def _as_update_freq(given: object) -> UpdateFreq:
 
 
 def _as_on_change(given: object) -> OnChange:
+    """Check `on_change`. The numbers 0 and 1 get a warning, because they look like flags."""
     value = numeric(given)
     if isinstance(value, bool):
         return value
@@ -185,7 +186,7 @@ class Rule:
         return [latest]
 
     def end_line(self) -> list[Point]:
-        """Under `on_change="shape"`, record the end of the straight line that is under way."""
+        """Record the end of the straight line that `on_change="shape"` has under way."""
         return [] if self._line is None else self.record_latest()
 
     def restart(self, step: int) -> list[Point]:
@@ -204,8 +205,10 @@ class Rule:
         return points
 
     def _is_change(self, recorded: float, value: float) -> bool:
-        if self._tolerance is None or _is_same(value, recorded):
+        if self._tolerance is None or value == recorded:
             return False
+        if math.isnan(value):
+            return not math.isnan(recorded)
         if not self._tolerance or math.isinf(recorded):
             return True
         is_small = abs(value - recorded) <= self._tolerance * abs(recorded)

@@ -170,6 +170,25 @@ def test_lines_between_the_points_of_shape_stay_within_1_percent(parts, noise, o
     assert due <= set(steps(points))
 
 
+@given(
+    attempts=st.lists(
+        st.tuples(pieces, st.integers(1, 120), st.integers(0, 60)), min_size=2, max_size=4
+    )
+)
+def test_shape_stays_within_1_percent_after_resumes_that_go_back(attempts):
+    curve = []
+    with lrlog.Recorder(sink := lrlog.MemorySink(), on_change="shape", journal=False) as log:
+        for schedule, updates, steps_back in attempts:
+            del curve[max(len(curve) - steps_back, 1) :]
+            for step in range(len(curve), len(curve) + updates):
+                curve.append(schedule(step))
+                log.record(step, curve[step])
+    points = lrlog.read(sink)
+    assert pairs(points) == [(step, curve[step]) for step in steps(points)]
+    drawn = np.interp(range(len(curve)), steps(points), values(points))
+    assert drawn == pytest.approx(curve, rel=0.01, abs=1e-37)
+
+
 def test_shape_costs_a_ramp_two_points_a_drop_two_and_a_cosine_about_fifty():
     assert steps(recorded([step / 999 for step in range(1000)], on_change="shape")) == [0, 999]
     assert steps(recorded([0.1] * 50 + [0.01] * 50, on_change="shape")) == [0, 49, 50, 99]

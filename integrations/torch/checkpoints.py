@@ -42,10 +42,10 @@ def take_saved_rates(groups: Sequence[Group]) -> list[float | None]:
     return [group.pop(LEFT, None) for group in groups]
 
 
-def store_count(groups: Sequence[Group], own_count: int, offset: int) -> None:
-    """Put the count of updates into the groups."""
+def store_count(groups: Sequence[Group], run_step: int, offset: int) -> None:
+    """Put the optimizer's own count of updates into the groups, and its offset in the run."""
     group = first_group(groups)
-    group[COUNT] = own_count
+    group[COUNT] = run_step - offset
     if offset:
         group[OFFSET] = offset
 

@@ -180,7 +180,7 @@ class TorchProbe(Probe):
                 self._layer_rates = optimizer.latest_rates
             # GradScaler steps a fused optimizer even to skip, and says so only in this tensor.
             is_skipped = getattr(optimizer, "found_inf", None)
-            if is_skipped is None and all(type(value) is float for value in values.values()):
+            if is_skipped is None and set(map(type, values.values())) == {float}:
                 self.finish_update(values)
                 return
             numbers = [is_skipped, *values.values()]
@@ -255,22 +255,19 @@ class TorchProbe(Probe):
             adapter.recorder.write_local()
 
     def _store_state(self, groups: list[Group]) -> None:
-        self._store_count(groups)
+        checkpoints.store_count(groups, self.adapter.count, self.adapter.offset)
         checkpoints.store_rates(groups, self._default_rate)
         if self._driver is not None:
             self._driver.store(groups)
 
     def _mark_live_groups(self, groups: list[Group]) -> None:
         """Keep lrlog's keys in the live groups too, for an optimizer that is pickled whole."""
-        if self.adapter.recorder.saves_state:
-            self._store_count(groups)
+        adapter = self.adapter
+        if adapter.recorder.saves_state:
+            checkpoints.store_count(groups, adapter.count, adapter.offset)
         if self._driver is not None and not self._are_multipliers_stored:
             self._driver.store(groups)
             self._are_multipliers_stored = True
-
-    def _store_count(self, groups: list[Group]) -> None:
-        offset = self.adapter.offset
-        checkpoints.store_count(groups, self.adapter.count - offset, offset)
 
     # Loading.
 
@@ -309,7 +306,10 @@ class TorchProbe(Probe):
         self._are_multipliers_stored = False
         self._name_groups()
         own_count = self._count_in(optimizer, groups, updates_since)
-        if own_count is None:
+        if own_count is None and not self.adapter.recorder.saves_state:
+            # No checkpoint of this run has a count, and to start again would hide the curve so far.
+            own_count = self.adapter.count - self.adapter.offset
+        elif own_count is None:
             self._warn_of_lost_count()
         saved_rates = checkpoints.take_saved_rates(groups)
         state = LoadedState.take_from(groups, checkpoints.rates_of(groups))
@@ -345,13 +345,10 @@ class TorchProbe(Probe):
         return restored if self._given_count is None else self._given_count
 
     def _warn_of_lost_count(self) -> None:
-        recorder = self.adapter.recorder
-        advice = " If this is a resume, give their number to attach as step=."
-        recorder.warn(
+        self.adapter.recorder.warn(
             "%s counts from 0, because its optimizer's state does not say how many updates were "
-            "made before.%s",
+            "made before. If this is a resume, give their number to attach as step=.",
             self.adapter.stem,
-            advice if recorder.saves_state else "",
         )
 
     def _forget_groups(self, dead_optimizer: object = None) -> None:

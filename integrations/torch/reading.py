@@ -18,6 +18,8 @@ RawValues = dict[Series, Any]
 
 
 class _Column(NamedTuple):
+    """One series, and how to read it from its group."""
+
     series: Series
     group_index: int
     read: Reader

@@ -40,8 +40,8 @@ class Alarm:
     def wait(self) -> None:
         """Sleep until the next round is due."""
         with self._changed:
-            while (seconds := self.due - time.monotonic()) > 0:
-                self._changed.wait(min(seconds, _LONGEST_SLEEP))
+            while self.due > time.monotonic():
+                self._changed.wait(min(self.due - time.monotonic(), _LONGEST_SLEEP))
 
 
 class Backoff:
@@ -77,7 +77,8 @@ class Backoff:
 
 def take(queue: deque[_Item], count: int) -> list[_Item]:
     """Remove and return the oldest `count` items. Another thread may be adding to the queue."""
-    return [queue.popleft() for _ in range(min(count, len(queue)))]
+    pop = queue.popleft
+    return [pop() for _ in range(min(count, len(queue)))]
 
 
 def let_other_threads_run() -> None:

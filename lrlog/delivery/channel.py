@@ -118,7 +118,7 @@ class Channel:
             self.handover.note(points)
         if self._backoff.is_idle:
             self._wake()
-        if queued >= min(_BACKLOG, MAX_QUEUED):
+        if queued >= _BACKLOG:
             self._handle_backlog(queued)
 
     def call_soon(self, call: Callable[[], None]) -> None:

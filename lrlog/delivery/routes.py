@@ -37,7 +37,8 @@ class Route:
                 rule = Rule(self.cadence, self._window, is_sampled)
                 self._rules[point.tag] = rule
             recorded += rule.offer(point, is_required)
-        self._send(recorded)
+        if recorded:
+            self._send(recorded)
 
     def end_epoch(self) -> None:
         """Record the latest update of each series."""

@@ -10,12 +10,13 @@ from lrlog.analysis.runs import History, RunLog
 from lrlog.analysis.settings import Settings
 from lrlog.common.background import Alarm, Backoff, let_other_threads_run, take
 from lrlog.common.guard import Guard
+from lrlog.common.tags import is_rate
 from lrlog.monitoring.findings import LiveFindings
 from lrlog.monitoring.planner import Planner
 from lrlog.points import Point
 
 _INTERVAL = 0.5  # The fewest seconds between two checks.
-_PAUSE_PER_SECOND = 200  # It pauses this many times as long as a check took: 0.5% of a core.
+_PAUSE_PER_SECOND = 400  # It pauses this many times as long as a check took: 0.25% of a core.
 _BACKLOG = 10_000  # Points. With this many it checks at once, which keeps its memory bounded.
 _PLAN_SLICE = 0.001  # Seconds. With longer slices, training would wait for the GIL time after time.
 _PLAN_AT_CLOSE = 0.5  # Seconds for which a plan that was asked for may delay `flush` or `close`.
@@ -45,6 +46,9 @@ class Monitor:
         self._guard = guard
 
         self._queue: deque[Point] = deque()
+        # These two are by the first tag of an update, which stands for its optimizer.
+        self._queued_values: dict[str, list[float]] = {}
+        self._unchanged: dict[str, Sequence[Point]] = {}  # Its latest, if that is not queued.
         self._history = History()
         self._settings: dict[int, Settings] = {}  # By their first step.
         self._checked_steps: dict[str, int] | None = None  # None asks for another check.
@@ -68,18 +72,32 @@ class Monitor:
             threading.Thread(target=self._run, name="lrlog checks", daemon=True).start()
         self._alarm.ring_within(_PLAN_SLICE if self._planner.is_busy else _INTERVAL)
 
-    def put(self, points: Sequence[Point]) -> None:
-        """Queue the points at which a rate changed. This runs on the training thread."""
-        self._queue.extend(points)
-        if len(self._queue) >= _BACKLOG and self._has_thread:
-            self._alarm.ring_within(0)
-            let_other_threads_run()
+    def note_update(self, update: Sequence[Point], ends_epoch: bool) -> None:
+        """Queue an update for the checks if it has a new value. The training thread calls this."""
+        first_tag = update[0].tag
+        values = [point.value for point in update]
+        if ends_epoch or values != self._queued_values.get(first_tag):
+            self._queued_values[first_tag] = values
+            self._unchanged.pop(first_tag, None)
+            self._queue.extend(update)
+            if len(self._queue) >= _BACKLOG and self._has_thread:
+                self._alarm.ring_within(0)
+                let_other_threads_run()
+        else:
+            self._unchanged[first_tag] = update
+        if self._backoff.is_idle:  # A rate that stands still may be a mistake too.
+            self._wake()
 
-    def note_update(self) -> None:
-        """Wake the thread if it has gone idle. A rate that stands still may be a mistake too."""
-        if self._backoff.is_idle:
-            self._backoff.reset()
-            self._alarm.ring_within(_INTERVAL)
+    def end_epoch(self) -> None:
+        """Queue the latest updates, which were the last of an epoch."""
+        while self._unchanged:
+            _, update = self._unchanged.popitem()
+            self._queue.extend(update)
+
+    def restart(self) -> None:
+        """Have the next updates queued whatever their values, as they follow a resume."""
+        self._queued_values.clear()
+        self._unchanged.clear()
 
     def note_settings(self, settings: Settings) -> None:
         """Take on new settings. They replace those of any attempt that began at a later step."""
@@ -87,7 +105,7 @@ class Monitor:
         earlier = {first: kept for first, kept in self._settings.items() if first < step}
         self._settings = earlier | {step: replace(settings, on_change=True)}
         self._checked_steps = None
-        self.note_update()
+        self._wake()
 
     def check(self, is_over: bool = False) -> None:
         """Run the checks if anything is new. `is_over` says that the run has ended well."""
@@ -127,9 +145,14 @@ class Monitor:
         """Return the rates of the run, once it has been stopped."""
         return self._run_so_far(self._read_last_steps(), is_over=True)
 
+    def _wake(self) -> None:
+        self._backoff.reset()
+        self._alarm.ring_within(_INTERVAL)
+
     def _collect(self) -> bool:
         """Move the queued points into the history, and return whether that has any curve."""
-        self._history.pending += take(self._queue, len(self._queue))
+        points = take(self._queue, len(self._queue))
+        self._history.pending += [point for point in points if is_rate(point.tag)]
         return bool(self._history.collect())
 
     def _run_so_far(self, last_steps: dict[str, int], is_over: bool) -> RunLog:

@@ -191,7 +191,8 @@ class Planner:
 
     def _end(self, plan: Plan) -> None:
         self._check(plan)
-        if self._is_asked and (points := plan.points_to_draw()):
+        points = plan.points_to_draw() if self._is_asked else []
+        if points:
             self._send(points)
             if not plan.is_whole:
                 last = points[-1].step

@@ -53,7 +53,7 @@ class Optimizer(ABC):
         self._state: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._updates = 0
         self._current: tuple[int, int] | None = None  # The epoch and step of the latest call.
-        self._observers: list[Listener] = []
+        self._observers: list[Listener] = []  # Pickles have the listeners under this name.
 
     @property
     def updates(self) -> int:
@@ -115,7 +115,7 @@ class Optimizer(ABC):
             lr = self.lr
         if lr is None:
             raise ValueError("The optimizer has no rate. Give it lr=, or call apply_with_lr.")
-        if begins_update:
+        if begins_update:  # It counts only now, because an update without a rate is none.
             self._updates += 1
             self._current = (epoch, step)
 

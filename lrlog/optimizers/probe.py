@@ -37,7 +37,7 @@ class NumpyProbe(Probe):
         self._optimizer = optimizer
         self._extras = extras
         self._driven_groups: list[DrivenGroup] = []
-        self._rate_as_left = optimizer.lr
+        self._last_rate_set = optimizer.lr
         self._epoch = 0
         self._rate_of_update: float | None = None  # That of the update's first parameter.
         self._names_with_own_rate: set[str] = set()
@@ -59,7 +59,7 @@ class NumpyProbe(Probe):
     def take_schedule(self, schedule: BoundSchedule) -> None:
         """Note the starting rate. A relative schedule scales the one before any logger set it."""
         start = self._optimizer.lr
-        if schedule.relative and self._optimizer.start_lr:
+        if schedule.relative and self._optimizer.start_lr is not None:
             start = self._optimizer.start_lr
         self._driven_groups = [DrivenGroup(Series(), schedule.rate(start), start)]
 
@@ -68,10 +68,10 @@ class NumpyProbe(Probe):
         return self._driven_groups
 
     def set_rates(self, rates: Sequence[float]) -> bool:
-        """Set the optimizer's `lr`."""
-        is_contested = self._optimizer.lr != self._rate_as_left
+        """Set the optimizer's `lr`, and return whether something else had changed it."""
+        is_contested = self._optimizer.lr != self._last_rate_set
         self._optimizer.lr = rates[0]
-        self._rate_as_left = rates[0]
+        self._last_rate_set = rates[0]
         return is_contested
 
     def before_update(self, epoch: int) -> None:
@@ -93,7 +93,7 @@ class NumpyProbe(Probe):
                 self._rate_of_update = float(lr)
                 adapter.record_update({Series(): self._rate_of_update, **self._read_extras()})
             step = adapter.count - 1
-            if adapter.driven_rates and lr != self._rate_as_left:
+            if adapter.driven_rates and lr != self._last_rate_set:
                 adapter.recorder.warn(TWO_OWNERS, step)
             if lr_mult != 1 or lr != self._rate_of_update:
                 self._names_with_own_rate.add(name)

@@ -11,19 +11,16 @@ from typing import Any
 from lrlog.analysis.findings import Finding
 from lrlog.analysis.settings import Settings
 from lrlog.common.guard import ErrorsReachUser, Guard
-from lrlog.common.tags import is_rate
 from lrlog.delivery.choosing import SinkChoice, leaving_out_on_error, place_of
 from lrlog.delivery.outputs import Outputs, deadline_in
-from lrlog.delivery.routes import Route
 from lrlog.monitoring.findings import LiveFindings
 from lrlog.monitoring.monitor import Monitor
 from lrlog.monitoring.outlook import Outlook
 from lrlog.monitoring.planner import Planner
-from lrlog.options import EVERY_STEP, Options
+from lrlog.options import Options
 from lrlog.planning.info import ScheduleInfo
 from lrlog.points import Point
 from lrlog.recording import ranks
-from lrlog.rule import Cadence
 from lrlog.sinks.base import Run, Sink
 
 _MAX_STORED_FINDINGS = 8  # The settings must fit into one of MLflow's tags.
@@ -74,8 +71,7 @@ class Pipeline:
         self._choice = choice
         self._run = run
         self._outlook = outlook
-        # The checks get every change of a rate, whatever the window and the sinks' cadences.
-        self._changes: Route | None = None
+        self._is_checked = False
         self._next_check: float = 0 if self.findings.may_raise else math.inf
         self._lock = threading.RLock()  # Findings and plans come from the monitor's thread too.
 
@@ -103,9 +99,7 @@ class Pipeline:
         self.writes = self._run.trainer.writes and ranks.writes()
         if self.writes:
             self._open_all()
-        if self.findings.may_raise or (self.writes and self.findings.are_wanted):
-            self._changes = Route(Cadence(), EVERY_STEP)
-            self._changes.receivers.append(self.monitor.put)
+        self._is_checked = self.findings.may_raise or (self.writes and self.findings.are_wanted)
         with self._lock:
             if self.writes:
                 self.outputs.begin()
@@ -116,15 +110,14 @@ class Pipeline:
         """Send to one more sink from now on, after the points that it has missed."""
         self.outputs.open(sink)
         with self._lock:
-            self.outputs.begin(earlier_points)
+            if self.settings is not None:  # Otherwise `begin` is yet to come.
+                self.outputs.begin(earlier_points)
 
     def send_update(self, update: Sequence[Point], is_required: bool, is_sampled: bool) -> None:
-        """Put one update to the sinks' rules, and its rates to the checks."""
+        """Put one update to the sinks' rules, and to the checks, whatever the window."""
         self.outputs.send_update(update, is_required, is_sampled)
-        if self._changes is not None and not is_sampled:
-            rates = [point for point in update if is_rate(point.tag)]
-            self._changes.offer(rates, is_required, is_sampled=False)
-            self.monitor.note_update()
+        if self._is_checked and not is_sampled:
+            self.monitor.note_update(update, is_required)
 
     def stop_on_finding(self, step: int) -> None:
         """Run the checks if they are due, and raise `ScheduleError` if the user asked for that."""
@@ -142,15 +135,12 @@ class Pipeline:
     def end_epoch(self) -> None:
         """Record the latest update, which was the last of an epoch."""
         self.outputs.end_epoch()
-        if self._changes is not None:
-            self._changes.end_epoch()
+        self.monitor.end_epoch()
 
     def resume(self, step: int, tags: Iterable[str]) -> None:
         """Have these series go on from `step`."""
-        tags = list(tags)
-        self.outputs.restart(step, tags)
-        if self._changes is not None:
-            self._changes.restart(step, tags)
+        self.outputs.restart(step, list(tags))
+        self.monitor.restart()
         if self.findings.may_raise:
             self._next_check = step
         self.change_settings(first_step=step)
@@ -185,7 +175,7 @@ class Pipeline:
             with leaving_out_on_error():
                 self.outputs.open(sink)
         places = {place_of(sink) for sink in self.outputs.sinks} - {str(self.journal)}
-        if self._choice.follows_program and not places:
+        if self._choice.follows_program and self._run.trainer.expects_tracker and not places:
             self._mention_no_tracker()
 
     def _mention_no_tracker(self) -> None:

@@ -56,7 +56,8 @@ def _rank_in_group() -> int | None:
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():
         return int(torch.get_rank())
-    if (rank := _compat.jax_rank()) is not None:
+    rank = _compat.jax_rank()
+    if rank is not None:
         return rank
     if "tensorflow" in sys.modules and os.environ.get("TF_CONFIG"):
         return 0 if _is_chief(os.environ["TF_CONFIG"]) else 1

@@ -26,12 +26,14 @@ class TrainerRuns:
         reporters: The trainer's loggers or callbacks.
         writes: False if the trainer says that this is not its first rank.
         followed: The sinks that earlier fits found, by the place that they write to.
+        expects_tracker: Whether to tell the user if no tracker is found to follow.
         warnings: Those that should be given once for all the fits.
     """
 
     reporters: Sequence[Any] = ()
     writes: bool = True
     followed: dict[object, "Sink"] = field(default_factory=dict)
+    expects_tracker: bool = True
     warnings: Warnings = field(default_factory=Warnings)
 
 

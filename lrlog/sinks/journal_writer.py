@@ -83,6 +83,7 @@ class JournalWriter:
             )
 
     def _append(self, lines: list[Line]) -> None:
+        """Put the waiting settings and plans on these lines, and add the lines to the file."""
         if self._size is None or not self._path.exists():
             self._prepare_file()
         for line, settings in zip(lines, self._waiting_settings, strict=False):

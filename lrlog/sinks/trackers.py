@@ -52,7 +52,8 @@ def target(address: str) -> Sink:
     _, _, place = address.partition(":")
     if place:
         for cls in writable():
-            if (sink := cls.target(address)) is not None:
+            sink = cls.target(address)
+            if sink is not None:
                 return sink
     raise ValueError(
         f"--to must be tensorboard:DIR, mlflow:RUN_ID or wandb:PROJECT, but it is {address!r}."

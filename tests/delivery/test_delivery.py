@@ -85,6 +85,7 @@ def test_what_close_could_not_deliver_is_counted(warned):
 
 def test_a_dead_sinks_buffer_is_bounded_and_the_loss_is_counted(monkeypatch, warned):
     monkeypatch.setattr(delivery, "MAX_QUEUED", 2000)
+    monkeypatch.setattr(delivery, "_BACKLOG", 200)
     sink = Faulty(down=True)
     log = lrlog.Recorder(sink, journal=False, checks=False)  # they could overrun so small a bound
     record(log, range(10_000))

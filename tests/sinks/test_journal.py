@@ -94,7 +94,10 @@ def test_a_damaged_line_in_the_middle_costs_that_line_with_a_warning(warned):
     lines = write(range(4)).read_text().splitlines()
     Path("run.jsonl").write_text("\n".join([lines[0], "{oops", lines[2][:20], lines[3]]))
     assert steps(lrlog.read("run.jsonl")) == [0, 3]
-    assert warned() == [f"{Path('run.jsonl').absolute()}: skipped 2 damaged line(s), first line 2"]
+    assert warned() == [
+        f"{Path('run.jsonl').absolute()} has 2 damaged line(s), which were skipped. "
+        "The first is line 2."
+    ]
 
 
 def test_format_2_has_the_settings_and_the_plan_on_the_line_of_a_point():
@@ -112,6 +115,26 @@ def test_format_2_has_the_settings_and_the_plan_on_the_line_of_a_point():
     assert pairs(lrlog.read(stored)) == [(0, 0.5), (1, 0.25)]
     assert pairs(lrlog.read(stored, plan=True)) == [(0, 0.5), (2, 0.0)]
     assert pd.read_json(stored, lines=True).value.tolist() == [0.5, 0.25]
+
+
+@pytest.mark.parametrize("groups", [{None: 1}, {"a": 1, "b": 2}])
+def test_a_finding_at_close_is_stored_and_each_step_stays_once(groups):
+    with lrlog.Recorder([], journal="run.jsonl") as log:
+        for step in range(3):
+            log.record(step, {name: rate * (1 - step) for name, rate in groups.items()})
+        with log._pipeline.monitor._lock:  # So that the points are written before any check.
+            assert log._pipeline.outputs.flush(None)
+    frame = pd.read_json("run.jsonl", lines=True)
+    assert frame.step.tolist() == [step for step in range(3) for _ in groups]
+    assert frame.settings.dropna().iloc[-1]["findings"][0]["code"] == "negative"
+
+
+def test_a_plan_that_comes_after_the_last_point_goes_on_that_points_line():
+    sink = lrlog.JournalSink("run.jsonl")
+    sink.write([lrlog.Point(0, tag, 0.5, 0.0, 0) for tag in "ab"])
+    sink.write_plan([lrlog.Point(9, tag, 0.25, 0.0, None) for tag in "ab"])
+    sink.close()
+    assert pd.read_json("run.jsonl", lines=True).plan.tolist() == [[[9, 0.25]]] * 2
 
 
 def test_a_journals_folders_are_made():
