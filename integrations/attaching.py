@@ -1,4 +1,4 @@
-"""`lrlog.attach`: from an optimizer to the adapter that understands it."""
+"""`lrlog.attach`, which gives an optimizer the adapter that understands it."""
 
 import sys
 from collections.abc import Sequence
@@ -6,13 +6,14 @@ from typing import Any
 
 from lrlog.common.messages import not_an_optimizer, suggesting
 from lrlog.common.packages import loaded
+from lrlog.integrations.attachments import Attachment
 from lrlog.options import Checks, Journal, Options, RateReader
 from lrlog.recipes.sources import ScheduleLike
 from lrlog.recording.adapter import Adapter
 from lrlog.recording.recorder import Recorder
 from lrlog.rule import OnChange, UpdateFreq
 from lrlog.schedules.lengths import Length
-from lrlog.sinks.trackers import Sinks
+from lrlog.sinks.trackers import Sinks, as_sinks
 
 
 @suggesting
@@ -40,11 +41,14 @@ def attach(
 ) -> Recorder:
     """Log the rate of each update of `optimizer`, with no call inside the training loop.
 
+    To attach again to the same optimizer, with the same tag and sinks, replaces the first logger.
+    So a notebook's cell can be run twice.
+
     Args:
         optimizer: A torch optimizer or a wrapper of one, a list of them or a dict by name, or one
             of `lrlog.optimizers`.
-        sinks: One sink or a list. A `SummaryWriter`, a W&B run, an `Accelerator` or a Lightning
-            logger serves as one. By default, the trackers that the program already uses.
+        sinks: One sink or a list. A `SummaryWriter`, a W&B run, an `Accelerator`, a `Fabric` or
+            a Lightning logger serves as one. By default, the trackers that the program uses.
         update_freq: Record each update whose number this divides; or `"batch"` for all, or
             `"epoch"` for none but the last of each epoch, which is always recorded. `"auto"` is
             each at first, and each tenth from step 1,000. Unless this or `on_change` is given, the
@@ -79,17 +83,22 @@ def attach(
         The recorder. Use it in `with`, or call its `close`.
     """
     options = Options.among(locals())
-    adapters: Sequence[Adapter]
+    attachment = Attachment(optimizer, as_sinks(sinks), options)
+    attachment.close_the_one_it_repeats()
+    recorder = Recorder.for_adapters(_adapters_for(optimizer, options), attachment.sinks, options)
+    attachment.remember(recorder)
+    return recorder
+
+
+def _adapters_for(optimizer: Any, options: Options) -> Sequence[Adapter]:
+    # Each framework's adapter is imported only now, because it loads that framework.
     if isinstance(optimizer, loaded("lrlog.optimizers", "Optimizer")):
         from lrlog.optimizers.probe import adapter_for
 
-        adapters = [adapter_for(optimizer, options)]
-    elif "torch" in sys.modules and not isinstance(
-        optimizer, loaded("optax", "GradientTransformation")
-    ):
+        return [adapter_for(optimizer, options)]
+    is_optax = isinstance(optimizer, loaded("optax", "GradientTransformation"))  # It is a tuple.
+    if "torch" in sys.modules and not is_optax:
         from lrlog.integrations.torch_adapters import adapters_to_attach
 
-        adapters = adapters_to_attach(optimizer, options)
-    else:
-        raise not_an_optimizer(optimizer)
-    return Recorder.for_adapters(adapters, sinks, options)
+        return adapters_to_attach(optimizer, options)
+    raise not_an_optimizer(optimizer)
