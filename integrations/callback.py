@@ -123,6 +123,12 @@ class LoggingCallback:
             _latest_fits[self._model_id] = self._recorder.step
         return self._recorder.close(timeout)
 
+    def for_next_fit(self) -> "LoggingCallback":
+        """Return a copy that goes on in the same journal, and that holds no model or trainer."""
+        successor = copy.copy(self)
+        vars(successor)["_journal"] = self._journal
+        return successor
+
     def __getstate__(self) -> dict[str, Any]:
         """Return the options only. A copy starts its own recorder when it is used."""
         return {name: value for name, value in vars(self).items() if name not in self._TRANSIENT}

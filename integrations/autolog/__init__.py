@@ -1,25 +1,63 @@
-"""`lrlog.autolog`: the ways into the adapters, for a script that does not name them.
+"""`lrlog.autolog`, which logs a script's optimizers and fits without the script naming them.
 
-Every process under `lrlog run` imports this, so it loads the rest only when something trains.
+Every process under `lrlog run` imports this, so it loads the rest only when that is needed.
 """
 
 import functools
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lrlog.integrations.autolog.patching import Patches
+from lrlog.integrations.autolog.patching import Call, Patches
 
 if TYPE_CHECKING:
-    from lrlog.integrations.autolog.watching import Watcher
+    from lrlog.integrations.autolog.watcher import Watcher
 
-_active: list["Autolog"] = []
+
+class _Wrapped(NamedTuple):
+    """A function of another library, and the method of `Watcher` that sees its calls."""
+
+    module: str
+    owner: str | None  # The class, or None for a function of the module.
+    name: str
+    handler: str
+
+
+_SCHEDULERS = "torch.optim.lr_scheduler"
+_WRAPPED = (
+    _Wrapped("keras", "Model", "fit", "keras_fit"),
+    _Wrapped("tf_keras", "Model", "fit", "keras_fit"),
+    _Wrapped("lightning.pytorch.trainer.trainer", "Trainer", "fit", "lightning_fit"),
+    _Wrapped("pytorch_lightning.trainer.trainer", "Trainer", "fit", "lightning_fit"),
+    _Wrapped("transformers.trainer", "Trainer", "train", "trainer_train"),
+    _Wrapped("deepspeed.runtime.engine", "DeepSpeedEngine", "step", "engine_step"),
+    _Wrapped("deepspeed.runtime.pipe.engine", "PipelineEngine", "train_batch", "engine_step"),
+    _Wrapped(_SCHEDULERS, "LRScheduler", "load_state_dict", "scheduler_load"),
+    _Wrapped(_SCHEDULERS, "LambdaLR", "load_state_dict", "scheduler_load"),
+    _Wrapped(_SCHEDULERS, "MultiplicativeLR", "load_state_dict", "scheduler_load"),
+    _Wrapped(_SCHEDULERS, "SequentialLR", "load_state_dict", "scheduler_load"),
+    _Wrapped("torch.utils.tensorboard.writer", "SummaryWriter", "__init__", "new_writer"),
+    _Wrapped("tensorboardX.writer", "SummaryWriter", "__init__", "new_writer"),
+    _Wrapped("mlflow.tracking.fluent", None, "start_run", "new_run"),
+    _Wrapped("mlflow", None, "start_run", "new_run"),
+    _Wrapped("wandb", None, "init", "new_run"),
+    _Wrapped("wandb.sdk.wandb_run", "Run", "finish", "run_finish"),
+    _Wrapped("wandb.sdk.wandb_run", "Run", "__exit__", "run_finish"),
+    _Wrapped("multiprocessing.queues", "SimpleQueue", "put", "task_end"),
+)
+# These handlers have nothing to do in a process that has not trained or logged yet.
+_NEED_NO_NEW_WATCHER = ("task_end", "run_finish")
+
+_active: list["Autolog"] = []  # It holds one at the most.
 
 
 def autolog(sinks: Any = None, **options: Any) -> "Autolog":
     """Log and check every torch optimizer, and each fit of Keras, Lightning and the Trainer.
 
-    Call it before or after importing those. It sets no rate, adds no key to a checkpoint, and
-    yields to a logger of the script's own. A second call replaces the first.
+    Call it before or after importing those. It sets no rate, and adds no key to a checkpoint. If
+    the script gives an optimizer a logger of its own, that optimizer is not logged a second time.
+    A second call replaces the first.
 
     Args:
         sinks: As for `lrlog.attach`. By default, the script's own writer and runs.
@@ -28,44 +66,45 @@ def autolog(sinks: Any = None, **options: Any) -> "Autolog":
     Returns:
         A handle. Its `close`, or the end of its `with`, undoes it all.
     """
-    from lrlog.integrations.autolog.watching import check_arguments
+    from lrlog.integrations.autolog.arguments import check_arguments
 
     return Autolog(check_arguments(sinks, options), options)
 
 
 class Autolog:
-    """What `lrlog.autolog` returns."""
+    """The patches that `lrlog.autolog` has made to other libraries.
 
-    def __init__(self, sinks: Any, options: dict[str, Any], marker: str | None = None) -> None:
+    Args:
+        sinks: The checked sinks, or an address as for `lrlog sync`, or None.
+        options: The checked options.
+    """
+
+    def __init__(self, sinks: Any, options: dict[str, Any]) -> None:
         while _active:
-            marker = marker or _active[0]._arguments[2]  # that of `lrlog run`
             _active[0].close()
         _active.append(self)
-        self._arguments: tuple[Any, dict[str, Any], str | None] = sinks, options, marker
-        wrapped = {
-            "deepspeed.runtime.engine": ("DeepSpeedEngine", "step", "engine_step"),
-            "keras": ("Model", "fit", "keras_fit"),
-            "tf_keras": ("Model", "fit", "keras_fit"),
-            "lightning.pytorch.trainer.trainer": ("Trainer", "fit", "lightning_fit"),
-            "pytorch_lightning.trainer.trainer": ("Trainer", "fit", "lightning_fit"),
-            "transformers.trainer": ("Trainer", "train", "trainer_train"),
-            "torch.utils.tensorboard.writer": ("SummaryWriter", "__init__", "new_writer"),
-            "tensorboardX.writer": ("SummaryWriter", "__init__", "new_writer"),
-            "mlflow.tracking.fluent": ("", "start_run", "new_run"),
-            "mlflow": ("", "start_run", "new_run"),
-            "wandb": ("", "init", "new_run"),
-        }
-        hooks: dict[str, Callable[[Any], None]] = {
-            module: functools.partial(self._wrap, *how) for module, how in wrapped.items()
-        }
-        self._patches = Patches(hooks | {"torch.optim.optimizer": self._watch_optimizers})
+        self._sinks = sinks
+        self._options = options
+        self._watcher: Watcher | None = None
+        self._patches = Patches()
+        for wrapped in _WRAPPED:
+            self._patches.on_import(wrapped.module, functools.partial(self._wrap, wrapped))
+        self._patches.on_import("torch", self._watch_optimizers)
         self._patches.apply()
 
     def close(self) -> None:
-        """Close the loggers, and leave the other libraries as they were."""
-        if self in _active:
-            _active.remove(self)
-            self._patches.undoing.close()
+        """Close the loggers, sum up the runs, and leave the other libraries as they were."""
+        if self not in _active:
+            return
+        _active.remove(self)
+        self._patches.undo()
+        if self._watcher is not None:
+            self._watcher.close()
+
+    def forget_parent(self) -> None:
+        """Leave the parent's writers, runs and journals alone, as a forked child must."""
+        if self._watcher is not None:
+            self._watcher.forget_parent()
 
     def __enter__(self) -> "Autolog":
         return self
@@ -73,31 +112,60 @@ class Autolog:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @functools.cached_property
-    def _watcher(self) -> "Watcher":
-        from lrlog.integrations.autolog.watching import Watcher
+    def _load_watcher(self) -> "Watcher":
+        if self._watcher is None:
+            from lrlog.integrations.autolog.watcher import Watcher
 
-        watcher = Watcher(*self._arguments)
-        self._patches.undoing.callback(watcher.close)
-        return watcher
+            self._watcher = Watcher(self._sinks, self._options)
+        return self._watcher
 
-    def _wrap(self, owner: str, name: str, method: str, module: Any) -> None:
-        """The watcher's `method` is a context, which gives the call's arguments."""
+    def _wrap(self, wrapped: _Wrapped, module: ModuleType) -> None:
+        owner = getattr(module, wrapped.owner, None) if wrapped.owner else module
+        if hasattr(owner, wrapped.name):
+            self._patches.wrap(owner, wrapped.name, functools.partial(self._call, wrapped.handler))
 
-        def around(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-            with self._watcher.around(method, arguments, keywords) as (own, own_keywords):
-                return original(*own, **own_keywords)
+    def _call(self, handler: str, original: Callable[..., Any], call: Call) -> Any:
+        """Call a wrapped function between a handler's two halves, of which each is guarded.
 
-        if hasattr(target := getattr(module, owner, None) if owner else module, name):
-            self._patches.wrap(target, name, around)
+        A handler may change the call's arguments, and may return what to do after the call.
+        """
+        if self._watcher is None and handler in _NEED_NO_NEW_WATCHER:
+            return original(*call.arguments, **call.keywords)
+        from lrlog.integrations.autolog.output import guard
 
-    def _watch_optimizers(self, module: Any) -> None:
-        torch = module.torch
+        afterwards = None
+        with guard():
+            afterwards = getattr(self._load_watcher(), handler)(call)
+        try:
+            return original(*call.arguments, **call.keywords)
+        finally:
+            if afterwards is not None:
+                with guard():
+                    afterwards()
+
+    def _watch_optimizers(self, torch: Any) -> None:
+        from torch.optim.optimizer import register_optimizer_step_pre_hook
 
         def before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-            if torch.compiler.is_dynamo_compiling():
-                torch.compiler.disable(before_step)(optimizer, args, kwargs)
-            else:
-                self._watcher.before_step(optimizer)
+            # It is imported only now, because it loads torch's compiler, which takes seconds.
+            from lrlog.integrations.autolog.stepping import outside_graph
 
-        self._patches.undoing.callback(module.register_optimizer_step_pre_hook(before_step).remove)
+            # Dynamo traces this function only because it names `torch`. See `Hook.__call__`.
+            if isinstance(optimizer, torch.optim.Optimizer):
+                outside_graph(self._see_step, optimizer)
+
+        is_recent_enough = hasattr(getattr(torch, "compiler", None), "is_dynamo_compiling")
+        if is_recent_enough:
+            self._patches.on_undo(register_optimizer_step_pre_hook(before_step).remove)
+
+    def _see_step(self, optimizer: Any) -> None:
+        self._load_watcher().before_step(optimizer)
+
+
+def _forget_parent() -> None:
+    for active in _active:
+        active.forget_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)

@@ -1,48 +1,62 @@
-"""From `lrlog run` to each process of the script, through the environment."""
+"""Starts a script under `lrlog run`, and turns autolog on in each of its Python processes.
+
+The settings travel in the environment. `PYTHONPATH` gets the folder `site`, whose `sitecustomize`
+Python runs as it starts.
+"""
 
 import atexit
 import json
 import os
 import signal
-import sys
 from typing import Any, NoReturn
 
-from lrlog.integrations.autolog import Autolog
+from lrlog.integrations.autolog import Autolog, marker
 
-_VARIABLE = "LRLOG_RUN"
+_SETTINGS = "LRLOG_RUN"
+_FIRST_PROCESS = "LRLOG_RUN_PID"  # sitecustomize reads this too.
+
+# On Windows, `os.execvp` starts a new process and ends this one at once, with status 0.
+_CAN_REPLACE_PROCESS = os.name == "posix"
 
 
 def launch(
-    command: list[str], target: str | None, options: dict[str, Any], marker: str
+    command: list[str], target: str | None, options: dict[str, Any], marker_path: str
 ) -> NoReturn:
-    """The command takes this process over, so signals and the exit status are its own.
+    """Run a command in place of this process, so that signals and the exit status are its own.
 
-    The first process that trains makes the file `marker`.
+    Args:
+        command: The program and its arguments.
+        target: The address that `--to` gave.
+        options: The options for autolog, as plain values.
+        marker_path: The file that a process makes when it trains.
     """
     site = os.path.join(os.path.dirname(__file__), "site")  # noqa: PTH118, PTH120
-    settings = {"target": target, "options": options, "marker": marker, "root": os.getpid()}
-    os.environ[_VARIABLE] = json.dumps(settings)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
-    for name in ("SIGPIPE", "SIGXFSZ"):  # which Python ignores, and a command would inherit
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_DFL)
+    os.environ[_SETTINGS] = json.dumps({"target": target, "options": options})
+    os.environ[_FIRST_PROCESS] = str(os.getpid())
+    os.environ[marker.VARIABLE] = marker_path
+    if not _CAN_REPLACE_PROCESS:
+        _run_as_child(command, marker_path)
+    for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores these, and the command would inherit that.
+        signal.signal(getattr(signal, name), signal.SIG_DFL)
     os.execvp(command[0], command)
 
 
+def _run_as_child(command: list[str], marker_path: str) -> NoReturn:
+    import subprocess
+
+    child = subprocess.Popen(command)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The console sends Ctrl-C to the child too.
+    status = child.wait()
+    marker.say_if_nothing_trained(marker_path, os.getpid())
+    raise SystemExit(status)
+
+
 def start_in_script() -> None:
-    if text := os.environ.get(_VARIABLE):
-        settings = json.loads(text)
-        if settings["root"] == os.getpid():
-            atexit.register(_say_if_silent, settings["marker"], os.getpid())
-        Autolog(settings["target"], settings["options"], settings["marker"])
-
-
-def _say_if_silent(marker: str, pid: int) -> None:
-    try:
-        if pid == os.getpid():
-            os.unlink(marker)  # noqa: PTH108
-    except OSError:
-        sys.stderr.write(
-            "lrlog: no process of the script made an update with a torch optimizer or in Keras's "
-            "fit, so nothing was logged\n"
-        )
+    """Turn autolog on, if this process belongs to a script under `lrlog run`."""
+    if _SETTINGS not in os.environ:
+        return
+    if os.environ[_FIRST_PROCESS] == str(os.getpid()):
+        atexit.register(marker.say_if_nothing_trained, os.environ[marker.VARIABLE], os.getpid())
+    settings = json.loads(os.environ[_SETTINGS])
+    Autolog(settings["target"], settings["options"])

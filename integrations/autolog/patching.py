@@ -4,62 +4,97 @@ import contextlib
 import functools
 import importlib.util
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 
 
-class Patches:
-    """Calls each of `hooks` with the module of that name: now, or once it has been imported."""
+class Call:
+    """The arguments of one call of a wrapped function, which a wrapper may change."""
 
-    def __init__(self, hooks: Mapping[str, Callable[[Any], None]]) -> None:
-        self.undoing = contextlib.ExitStack()
-        self._hooks, self._finding = dict(hooks), set[str]()
+    def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.arguments = list(arguments)
+        self.keywords = keywords
+
+
+class Patches:
+    """A set of changes to other modules. It sees imports by being a finder in `sys.meta_path`."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, list[Callable[[ModuleType], None]]] = {}  # By module.
+        self._being_found: set[str] = set()
+        self._undoing = contextlib.ExitStack()
+        self._is_applied = False
+
+    def on_import(self, module: str, patch: Callable[[ModuleType], None]) -> None:
+        """Have `patch` called with a module: at `apply`, or else once it has been imported."""
+        self._waiting.setdefault(module, []).append(patch)
+
+    def on_undo(self, function: Callable[[], object]) -> None:
+        """Have `undo` call this function."""
+        self._undoing.callback(function)
 
     def apply(self) -> None:
+        """Patch the modules that are imported already, and wait for the others."""
+        self._is_applied = True
         sys.meta_path.insert(0, self)
-        self.undoing.callback(self._hooks.clear)
-        self.undoing.callback(sys.meta_path.remove, self)
-        for name in self._hooks.keys() & sys.modules.keys():
-            self._hooks.pop(name)(sys.modules[name])
+        for name in self._waiting.keys() & sys.modules.keys():
+            self._patch(sys.modules[name])
 
-    def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
-        """`around` takes the original function, and then its arguments."""
+    def undo(self) -> None:
+        """Put everything back as it was."""
+        self._is_applied = False
+        self._waiting.clear()
+        sys.meta_path.remove(self)
+        self._undoing.close()
+
+    def wrap(self, owner: Any, name: str, around: Callable[[Any, Call], Any]) -> None:
+        """Replace a function of a module or a class. `around` gets the original and each call."""
         original = getattr(owner, name)
 
         @functools.wraps(original)
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
-            return (around if self._is_on else _plainly)(original, *arguments, **keywords)
+            if not self._is_applied:  # The script has kept the wrapper under a name of its own.
+                return original(*arguments, **keywords)
+            return around(original, Call(arguments, keywords))
 
+        if isinstance(owner, ModuleType):
+            # A function is pickled by its name, as joblib does, which must lead to this very one.
+            wrapper.__module__ = owner.__name__
         if name in vars(owner):
-            self.undoing.callback(setattr, owner, name, original)
+            self._undoing.callback(setattr, owner, name, original)
         else:
-            self.undoing.callback(delattr, owner, name)
+            self._undoing.callback(delattr, owner, name)
         setattr(owner, name, wrapper)
 
-    @property
-    def _is_on(self) -> bool:
-        """A script may have kept a wrapper under a name of its own."""
-        return self in sys.meta_path
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in self._hooks or name in self._finding:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Let the other finders find a module that is awaited, and patch it once it has run."""
+        if name not in self._waiting or name in self._being_found:
             return None
-        self._finding.add(name)
+        self._being_found.add(name)
         try:
-            spec: Any = importlib.util.find_spec(name)
+            spec = importlib.util.find_spec(name)
         finally:
-            self._finding.discard(name)
-        if spec and hasattr(spec.loader, "exec_module"):
-            execute = spec.loader.exec_module
+            self._being_found.discard(name)
+        loader: Any = spec and spec.loader
+        if hasattr(loader, "exec_module"):
+            execute = loader.exec_module
 
-            def execute_and_patch(module: Any) -> None:
+            def execute_and_patch(module: ModuleType) -> None:
                 execute(module)
-                if hook := self._hooks.pop(module.__name__, None):
-                    hook(module)
+                self._patch(module)
 
-            spec.loader.exec_module = execute_and_patch
+            loader.exec_module = execute_and_patch
         return spec
 
+    def _patch(self, module: ModuleType) -> None:
+        for patch in self._waiting.pop(getattr(module, "__name__", ""), ()):
+            try:
+                patch(module)
+            except Exception:
+                # The guard is loaded only now, so that a healthy script need not import it.
+                from lrlog.integrations.autolog.output import guard
 
-def _plainly(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-    return function(*arguments, **keywords)
+                with guard():
+                    raise

@@ -3,16 +3,16 @@
 from collections import deque
 from collections.abc import Sequence
 
-from lrlog.analysis.explaining import explain_curve
-from lrlog.analysis.findings import ScheduleError
 from lrlog.common.guard import Guard
-from lrlog.common.messages import Warnings, log
-from lrlog.delivery.choosing import active_trackers, leaving_out_on_error, without_conflicts
+from lrlog.common.messages import Warnings
+from lrlog.delivery.choosing import leaving_out_on_error, without_conflicts
+from lrlog.integrations.autolog import output, summary
 from lrlog.options import Options
 from lrlog.points import Point
+from lrlog.recording import exit
 from lrlog.recording.adapter import Adapter
-from lrlog.recording.recorder import Recorder, open_recorders
-from lrlog.sinks.base import TrainerRuns
+from lrlog.recording.recorder import Recorder
+from lrlog.sinks.base import Sink, TrainerRuns
 from lrlog.sinks.journal import JournalSink
 from lrlog.sinks.trackers import Sinks
 
@@ -20,14 +20,19 @@ _MAX_EARLIER_POINTS = 50_000  # They are kept for a tracker's run that the scrip
 
 
 class WatchingRecorder(Recorder):
-    """Only watches: it leaves checkpoints alone, follows later runs, and sums up at the end."""
+    """Only watches: it leaves checkpoints alone, and adds its run to the closing summary.
+
+    Attributes:
+        label: What tells the user which optimizer this is, such as "SGD at train.py:52".
+    """
 
     saves_state = False
+    label: str | None = None
 
     @classmethod
     def new_guard(cls, warnings: Warnings) -> Guard:
-        """Let only a finding stop the script, and no mistake in lrlog's own set-up."""
-        return Guard(lets_pass=ScheduleError, warnings=warnings)
+        """Return a guard that not even a mistake in the set-up may pass."""
+        return output.guard()
 
     def start(
         self,
@@ -37,11 +42,15 @@ class WatchingRecorder(Recorder):
         total_steps: int | None = None,
         adapters: Sequence[Adapter] = (),
     ) -> None:
-        """Open the sinks. If none are given, `follow_new_runs` finds them."""
-        self._follows_script = sinks is None
+        """Open the sinks. The script need have no tracker, and gets no warning twice."""
+        trainer = trainer or TrainerRuns()
+        trainer.warnings = output.warnings
+        trainer.expects_tracker = False
         self._earlier_points: deque[Point] = deque(maxlen=_MAX_EARLIER_POINTS)
-        self._places: list[str] = []
-        super().start([] if sinks is None else sinks, options, trainer, total_steps, adapters)
+        self._written_sinks: list[Sink] = []
+        super().start(sinks, options, trainer, total_steps, adapters)
+        self._warnings = output.warnings
+        exit.call_after_closing(summary.report)
 
     def adopt(self, adapter: Adapter) -> None:
         """Take on an adapter that is watching its optimizer already."""
@@ -49,64 +58,64 @@ class WatchingRecorder(Recorder):
         self._adapters.append(adapter)
         adapter.recorder = self
 
-    def note_new_logger(self) -> None:
-        """Yield to the script's own logger."""
-        self.close()
-
-    def follow_new_runs(self) -> None:
-        """Add a sink for each kind of tracker that it has none of, with the earlier points."""
+    def follow(self, sinks: Sequence[Sink]) -> None:
+        """Write to these sinks too, beginning with the points that they have missed."""
         pipeline = self._pipeline
-        if not (self._follows_script and pipeline.writes and pipeline.settings):
+        if self.is_closed or not pipeline.writes:
             return
-        sinks = pipeline.outputs.sinks
-        for found in without_conflicts(active_trackers(self._run.trainer), sinks):
-            if not any(isinstance(sink, type(found)) for sink in sinks):
-                with leaving_out_on_error():
-                    pipeline.add_sink(found, list(self._earlier_points))
+        for sink in without_conflicts(sinks, pipeline.outputs.sinks):
+            with leaving_out_on_error():
+                pipeline.add_sink(sink, list(self._earlier_points))
+
+    def close_after_trackers(self) -> None:
+        """Close at exit before a tracker that the script has just started ends its run."""
+        exit.close_at_exit(self._closing)
+
+    def close_soon(self) -> None:
+        """Stop logging, and let the sinks finish in the background."""
+        self._release(None)
+        self._earlier_points.clear()
+
+    def flush_all(self, timeout: float) -> None:
+        """Deliver everything so far, with the latest update, because the process may be killed."""
+        if not self.is_closed:
+            self._record_latest_update()
+        self.flush(timeout)
+
+    def note_new_logger(self) -> None:
+        """Give way to the script's own logger."""
+        self.close()
 
     def _begin(self, step: int) -> None:
         super()._begin(step)
-        if self._follows_script:
+        if self.label is not None:  # Only a loop's recorder follows runs that start later.
             self._pipeline.outputs.subscribe(self._earlier_points.extend, like=JournalSink)
-            self.follow_new_runs()
 
     def _warn_if_nothing_was_logged(self) -> None:
-        if self.has_updates:  # Otherwise it may have yielded to another logger.
+        if self.has_updates:  # Otherwise it has given way to another logger.
             super()._warn_if_nothing_was_logged()
 
     def _finish_run(self) -> None:
+        if self._pipeline.writes and self.has_updates:
+            self._written_sinks = self._pipeline.outputs.sinks
         super()._finish_run()
-        if self._pipeline.writes and self._pipeline.settings:
-            addresses = (sink.run_address() for sink in self._pipeline.outputs.sinks)
-            self._places = list(filter(None, addresses))
 
     def _wait(self, deadline: float) -> bool:
         is_delivered = super()._wait(deadline)
         with self.guard:
-            self._sum_up()
+            self._add_to_summary()
         return is_delivered
 
-    def _sum_up(self) -> None:
-        """Say once what the rate did, and where to see it."""
-        if not self._places:
+    def _add_to_summary(self) -> None:
+        if not self._written_sinks:
             return
-        places = " and ".join(self._places)
-        self._places = []
+        undelivered = self._pipeline.outputs.sinks
+        delivered = [sink for sink in self._written_sinks if sink not in undelivered]
+        self._written_sinks = []
+        places = [address for sink in delivered if (address := sink.run_address())]
         run = self._pipeline.monitor.whole_run()
-        for tag in run.tags[:1]:
-            log.warning("%s %s.", tag, explain_curve(run.curves[tag], run.unit).summary)
-        log.warning("The curve is in %s", places)
-
-
-def follow_new_runs() -> None:
-    """Tell each watching recorder that the script has started a run, or made a writer."""
-    for recorder in open_recorders():
-        if isinstance(recorder, WatchingRecorder):
-            recorder.follow_new_runs()
-
-
-def has_manual_logger() -> bool:
-    """Return whether the script is telling a `Recorder` of its own the rates."""
-    return any(
-        recorder.has_updates and not recorder.sees_optimizer for recorder in open_recorders()
-    )
+        run_summary = summary.RunSummary.of(run, self.findings, places, self.label)
+        if run_summary is None:
+            output.warnings.once("%s", summary.whereabouts(places), about=self.journal)
+        else:
+            summary.add((self.journal or id(self), self.options.tag), run_summary)

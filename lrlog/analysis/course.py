@@ -20,8 +20,8 @@ _MAX_STAGES = 8
 # A hold is mentioned if it lasts this share of the log, which is about what shows in a chart.
 _MIN_SHARE_OF_HOLD = 0.05
 
-# A change is a drop or a jump if it is at least a fifth of the higher rate, and four times as
-# steep as its neighbours. A smooth decay has no such change, however sparse its log.
+# A change is a drop or a jump if it is at least a fifth of the higher rate, and four times the
+# changes on either side. A smooth decay has no such change, however sparse its log.
 _MIN_SUDDEN_SHARE = 0.2
 _MIN_TIMES_NEIGHBOURS = 4
 
@@ -70,13 +70,12 @@ def _describe_finite(curve: Curve, unit: str) -> str:
 def _with_sudden_changes(curve: Curve, directions: Ints) -> Ints:
     """Mark the falls that are drops, and the rises that are jumps. Gap `i` follows point `i`."""
     sizes = np.abs(np.diff(curve.values))
-    slopes = sizes / np.diff(curve.steps)
-    padded = np.pad(slopes, 1)
-    steeper_neighbour = np.maximum(padded[:-2], padded[2:])
+    padded = np.pad(sizes, 1)
+    larger_neighbour = np.maximum(padded[:-2], padded[2:])
     higher_rate = np.maximum(np.abs(curve.values[1:]), np.abs(curve.values[:-1]))
     is_sudden = (
         (sizes >= _MIN_SUDDEN_SHARE * higher_rate)
-        & (slopes / _MIN_TIMES_NEIGHBOURS >= steeper_neighbour)
+        & (sizes / _MIN_TIMES_NEIGHBOURS >= larger_neighbour)
         & are_clear_changes(curve, np.arange(1, len(curve)))
     )
     # The first gap may hold a whole warmup, and a lone gap has nothing to be compared with.

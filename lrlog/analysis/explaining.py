@@ -101,8 +101,7 @@ def explain_curve(curve: Curve, unit: str, tag: str = "") -> Explanation:
     points = counted(len(curve), "point")
     curve = _with_ends_of_holds(curve)
 
-    with np.errstate(all="ignore"):  # a log may hold any number, and its formula may overflow
-        found = _recognise(curve, unit)
+    found = _recognise(curve, unit)
     if found is None:
         evidence = f"lrlog cannot tell the schedule from the log's {points}."
         return Explanation(None, None, None, tag, describe_course(curve, unit), evidence, span)

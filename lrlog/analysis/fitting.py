@@ -336,13 +336,16 @@ class _Fitter:
         power = numbers.get("power", 2)
         if abs(power - 1) < _MIN_POWER_BEYOND_LINE or power > _MAX_POWER:
             return False
-        if isinstance(found.shape.body, Restarts) and not self._shows_cycles(numbers):
+        is_cyclic = isinstance(found.shape.body, Restarts)
+        if is_cyclic and numbers["length"] < _MIN_POINTS_IN_PHASE * self._interval:
             return False
         if "start" in numbers and numbers["warmup"] <= self._all.steps[0]:
             return False
 
         if not found.shape.body.phases:
-            return self._stays_at_peak()
+            # A fall by one digit is within the rounding of a constant, but the log does show it.
+            from_peak = self._all.values[self._top :]
+            return bool(np.ptp(from_peak) <= _FLOAT32_NOISE * self._peak)
 
         # A body that begins late holds its first rate until then, without saying so.
         beginning = numbers["warmup"]
@@ -361,22 +364,6 @@ class _Fitter:
                 return False
             beginning = end
         return True
-
-    def _stays_at_peak(self) -> bool:
-        """Tell whether the log ends at its first peak, or shows a hold from there to its end."""
-        from_peak = self._all[self._top :]
-        # A fall by one digit is within the rounding of a constant, but the log does show it.
-        is_flat = np.ptp(from_peak.values) <= _FLOAT32_NOISE * self._peak
-        # A few equal rows after a long gap, as in an excerpt, say little about the schedule.
-        gap_before = from_peak.steps[0] - self._all.steps[self._top - 1]
-        is_long_enough = len(from_peak.steps) == 1 or np.ptp(from_peak.steps) >= gap_before
-        return bool(is_flat and is_long_enough)
-
-    def _shows_cycles(self, numbers: Numbers) -> bool:
-        """Tell whether the first cycle, and what follows it, each have enough points."""
-        after_restart = self._all.between(numbers["warmup"] + numbers["length"] - 0.5, math.inf)
-        points_per_cycle = numbers["length"] / self._interval
-        return min(points_per_cycle, len(after_restart.steps)) >= _MIN_POINTS_IN_PHASE
 
     def _moves(self, points: _Points, rises: bool) -> bool:
         """Tell whether there are enough points, and they rise somewhere or else fall overall."""

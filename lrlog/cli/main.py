@@ -1,4 +1,4 @@
-"""The commands and their options. Each loads its own module when run, so `--help` is quick."""
+"""The commands and their options. Each loads its own module when it runs, so `--help` is quick."""
 
 import io
 import logging
@@ -12,12 +12,15 @@ import click
 from lrlog.common.credentials import redact
 from lrlog.common.messages import PREFIX, logger, printable
 
-_COUNT = click.IntRange(min=1, max=2**53)
+_COUNT = click.IntRange(min=1, max=2**53)  # Past that, a float cannot hold every step.
+_INTERRUPTED = 130  # The status with which shells report Ctrl-C.
 
 
-def _picture_path(context: click.Context, option: click.Parameter, path: Path | None) -> Any:
+def _picture_path(
+    context: click.Context, option: click.Parameter, path: Path | None
+) -> Path | None:
     if path and path.suffix.lower() not in (".png", ".svg"):
-        raise click.BadParameter("the file's name must end in .png or .svg")
+        raise click.BadParameter("The file's name must end in .png or .svg.")
     return path
 
 
@@ -28,12 +31,18 @@ _out = click.option(
     help="Draw to this PNG or SVG file, not to the terminal.",
 )
 _log = click.option("--log", "log_scale", is_flag=True, help="Use a log scale for the rate.")
-_steps_per_epoch = click.option("--steps-per-epoch", type=_COUNT, help="Updates in an epoch.")
+_steps_per_epoch = click.option(
+    "--steps-per-epoch", type=_COUNT, help="Give the number of updates in an epoch."
+)
 _total_steps = click.option(
-    "--total-steps", type=_COUNT, help="The run's full length in updates, if its log does not say."
+    "--total-steps",
+    type=_COUNT,
+    help="Give the run's full length in updates, if its log does not say.",
 )
 _initial_lr = click.option(
-    "--initial-lr", type=click.FloatRange(min=0), help="The rate before a recipe first sets it."
+    "--initial-lr",
+    type=click.FloatRange(min=0),
+    help="Give the rate that holds before a recipe first sets it.",
 )
 
 
@@ -42,14 +51,17 @@ _initial_lr = click.option(
 def lrlog() -> None:
     """Look at learning-rate schedules, and at the rates that runs really used.
 
-    A run is a journal; any tool's table, JSON, event file or console text, or - for standard input;
-    a TensorBoard folder or URL; mlflow:RUN_ID; a W&B run's folder; or a folder that holds one.
+    A run can be lrlog's journal, a TensorBoard folder or URL, mlflow:RUN_ID, or a W&B run's folder.
+    It can also be any tool's table, JSON, event file, notebook or console text, or a folder that
+    holds one run. Give - to read standard input.
     """
 
 
 @lrlog.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--steps", type=_COUNT, help="The run's length; by default, the whole shape.")
+@click.option(
+    "--steps", type=_COUNT, help="Give the run's length. By default, the whole shape is drawn."
+)
 @_steps_per_epoch
 @_initial_lr
 @_log
@@ -63,13 +75,15 @@ def preview(**options: Any) -> None:
 
 @lrlog.command()
 @click.argument("names", nargs=-1, metavar="[SOURCE]...")
-@click.option("--tag", "tags", multiple=True, help="Draw this series only. May be repeated.")
+@click.option(
+    "--tag", "tags", multiple=True, help="Draw this series only. The option may be repeated."
+)
 @click.option("--epochs", is_flag=True, help="Put epochs on the x axis.")
 @_steps_per_epoch
 @_log
 @_out
 def plot(**options: Any) -> None:
-    """Draw runs, or all those in a folder; by default, the latest journal."""
+    """Draw runs, or all those in a folder. The default is the latest journal."""
     from lrlog.cli import drawing
 
     drawing.plot(**options)
@@ -82,7 +96,7 @@ def plot(**options: Any) -> None:
     "--tag",
     "tags",
     multiple=True,
-    help="The series to compare, which any tool may have logged. Give two for A's and B's.",
+    help="Compare this series, which any tool may have logged. Give two for A's and B's.",
 )
 @_steps_per_epoch
 @_total_steps
@@ -90,7 +104,7 @@ def plot(**options: Any) -> None:
 def diff(**options: Any) -> int:
     """Compare two runs, or a run with its recipe or schedule.
 
-    Exit status: 0 if they are the same, 1 if they differ.
+    The exit status is 0 if they are the same, and 1 if they differ.
     """
     from lrlog.cli import diff
 
@@ -99,13 +113,15 @@ def diff(**options: Any) -> int:
 
 @lrlog.command()
 @click.argument("name", required=False, metavar="[RUN]")
-@click.option("--tag", "tags", multiple=True, help="Check this series only. May be repeated.")
+@click.option(
+    "--tag", "tags", multiple=True, help="Check this series only. The option may be repeated."
+)
 @_total_steps
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as a JSON list.")
 def check(**options: Any) -> int:
-    """Look for signs that a run's curve is wrong; by default, in the latest journal.
+    """Look for signs that a run's curve is wrong. The default is the latest journal.
 
-    Exit status: 0 if there are none, 1 if there are.
+    The exit status is 0 if there are none, and 1 if there are.
     """
     from lrlog.cli import check
 
@@ -114,10 +130,12 @@ def check(**options: Any) -> int:
 
 @lrlog.command()
 @click.argument("names", nargs=-1, metavar="[RUN]...")
-@click.option("--tag", "tags", multiple=True, help="Explain this series only. May be repeated.")
+@click.option(
+    "--tag", "tags", multiple=True, help="Explain this series only. The option may be repeated."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with each schedule.")
 def explain(**options: Any) -> None:
-    """Say which schedule a run had, or which runs had the same; by default, the latest journal."""
+    """Name a run's schedule, or say which runs had the same. The default is the latest journal."""
     from lrlog.cli import explain
 
     explain.explain(**options)
@@ -129,7 +147,7 @@ def explain(**options: Any) -> None:
     "--to",
     "target",
     required=True,
-    help="tensorboard:DIR, mlflow:RUN_ID, mlflow:new or wandb:PROJECT.",
+    help="Deliver to tensorboard:DIR, mlflow:RUN_ID, mlflow:new or wandb:PROJECT.",
 )
 def sync(**options: Any) -> None:
     """Deliver the points of a journal that a tracker is missing."""
@@ -140,11 +158,37 @@ def sync(**options: Any) -> None:
 
 @lrlog.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, metavar="SCRIPT [ARGUMENT]...")
-@click.option("--to", "target", help="Log there, not to the script's own trackers. As for sync.")
-@click.option("--update-freq", help="A number, auto, batch or epoch.")
-@click.option("--on-change", help="true, false, shape, or a share such as 0.01.")
-@_total_steps
+@click.option("-m", "is_module", is_flag=True, help="Run SCRIPT as a module, as python -m does.")
+@click.option(
+    "--to",
+    "target",
+    help="Log to this tracker, and not to the script's own. It takes the addresses that sync does.",
+)
+@click.option("--tag", help="Use this name for the rate, in place of lrlog/learning_rate.")
+@click.option(
+    "--update-freq", help="Record at the multiples of this number, or give auto, batch or epoch."
+)
+@click.option(
+    "--on-change",
+    help="Say which changes to record: true, false, shape, or those above a share such as 0.01.",
+)
+@click.option(
+    "--total-steps", type=_COUNT, help="Give the run's length in updates, so that it is checked."
+)
+@_steps_per_epoch
+@click.option(
+    "--step",
+    type=click.IntRange(min=0),
+    help="Give the updates made so far, for a resume that lrlog cannot count.",
+)
 @click.option("--strict", is_flag=True, help="Stop the script at a finding.")
+@click.option(
+    "--ignore",
+    "ignored",
+    multiple=True,
+    metavar="CODE",
+    help="Allow the finding with this code. The option may be repeated.",
+)
 def run(**options: Any) -> None:
     """Log and check a script without changing it. After --, give any command, such as torchrun."""
     from lrlog.cli import run
@@ -153,22 +197,24 @@ def run(**options: Any) -> None:
 
 
 def main() -> NoReturn:
-    if sys.argv[1:2] != ["run"]:  # the script would inherit it
+    """Run the command line. A mistake gives one line on standard error, and exit status 2."""
+    if sys.argv[1:2] != ["run"]:  # Under `lrlog run`, the script would inherit the variable.
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Warnings wait for the end, so that a mistake is the only line on standard error.
-    logger.addHandler(logging.StreamHandler(warnings := io.StringIO()))
+    warnings = io.StringIO()
+    logger.addHandler(logging.StreamHandler(warnings))
     logger.propagate = False
     try:
         status = lrlog.main(sys.argv[1:] or ["--help"], "lrlog", standalone_mode=False)
     except click.Abort:
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)
     except click.ClickException as error:
         _fail(error.format_message())
     except (ValueError, OSError, ImportError) as error:
         _fail(str(error))
-    except Exception as error:  # each tracker has errors of its own
+    except Exception as error:  # Each tracker has errors of its own.
         _fail(f"{type(error).__name__}: {error}")
     for message in dict.fromkeys(warnings.getvalue().splitlines()):
         click.echo(f"lrlog: warning: {message.removeprefix(PREFIX)}", err=True)
@@ -176,5 +222,6 @@ def main() -> NoReturn:
 
 
 def _fail(message: str) -> NoReturn:
-    click.echo(f"lrlog: error: {printable(redact(' '.join(message.split())))}", err=True)
+    on_one_line = " ".join(message.split())
+    click.echo(f"lrlog: error: {printable(redact(on_one_line))}", err=True)
     sys.exit(2)

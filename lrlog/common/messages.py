@@ -86,6 +86,10 @@ class Warnings:
     def __init__(self) -> None:
         self._given: set[object] = set()
 
+    def clear(self) -> None:
+        """Forget which warnings were given."""
+        self._given.clear()
+
     def has_given(self, message: str) -> bool:
         """Return whether this warning has been given, about nothing in particular."""
         return (message, None) in self._given

@@ -19,6 +19,8 @@ class Closing(NamedTuple):
 
 
 _unclosed: dict[Closing, None] = {}
+_before_closing: dict[Callable[[], None], None] = {}
+_after_closing: dict[Callable[[], None], None] = {}
 _workers_with_hook: set[int] = set()  # Their process ids.
 
 if hasattr(os, "register_at_fork"):
@@ -32,6 +34,22 @@ def close_at_exit(logger: Closing) -> None:
     before the one with which W&B finishes its run.
     """
     _unclosed[logger] = None
+    _register()
+
+
+def call_before_closing(function: Callable[[], None]) -> None:
+    """Have a function called when the program ends, before the loggers are closed."""
+    _before_closing[function] = None
+    _register()
+
+
+def call_after_closing(function: Callable[[], None]) -> None:
+    """Have a function called when the program ends, after the loggers are closed."""
+    _after_closing[function] = None
+    _register()
+
+
+def _register() -> None:
     atexit.unregister(_close_all)
     atexit.register(_close_all)
     multiprocessing = sys.modules.get("multiprocessing")
@@ -47,12 +65,16 @@ def forget(logger: Closing) -> None:
 
 
 def _close_all() -> None:
+    for function in list(_before_closing):
+        function()
     loggers = list(_unclosed)
     deadline = deadline_in(None)
     for logger in loggers:
         logger.release(None)
     for logger in loggers:
         logger.wait(deadline)
+    for function in list(_after_closing):
+        function()
     is_interactive = hasattr(sys, "ps1")
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not is_interactive:
         _compat.keep_exit_status_of_interrupt()

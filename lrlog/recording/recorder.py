@@ -42,6 +42,8 @@ _REPORTS_BETWEEN_NOTICES = 250  # How often it looks whether a sink gets far mor
 
 
 class _State(enum.Enum):
+    """Where a recorder is in its life."""
+
     WAITING = enum.auto()  # For the first update.
     LOGGING = enum.auto()
     CLOSED = enum.auto()
@@ -311,10 +313,10 @@ class Recorder:
         self, step: int, tags: Sequence[str], values: Sequence[float], sampled: bool = False
     ) -> None:
         """Do as `report` does, for several series at once, whose values are floats already."""
-        if self._state is _State.CLOSED:
-            self.warn("Step %d and later are not logged, because the Recorder is closed.", step)
-            return
-        if self._state is _State.WAITING:
+        if self._state is not _State.LOGGING:
+            if self._state is _State.CLOSED:
+                self.warn("Step %d and later are not logged, because the Recorder is closed.", step)
+                return
             self._begin(step)
         if not tags:
             return
@@ -337,7 +339,7 @@ class Recorder:
         if self._reports % _REPORTS_BETWEEN_NOTICES == 0:
             self._mention_too_many_points()
         # One rank may read pending values alone, as for a checkpoint, and must not stop alone.
-        if not sampled and not self._is_settling:
+        if self._pipeline.findings.may_raise and not sampled and not self._is_settling:
             self._pipeline.stop_on_finding(step)
 
     def describe(self, info: ScheduleInfo) -> None:
@@ -549,14 +551,15 @@ class Recorder:
 _recorders: weakref.WeakValueDictionary[int, Recorder] = weakref.WeakValueDictionary()
 
 
-def open_recorders() -> list[Recorder]:
-    """Return this process's recorders that have not been closed."""
-    return [recorder for recorder in list(_recorders.values()) if not recorder.is_closed]
+def all_recorders() -> list[Recorder]:
+    """Return the recorders that this process has made, and that are still in use."""
+    return list(_recorders.values())
 
 
 def _disconnect_all() -> None:
-    for recorder in list(_recorders.values()):
+    for recorder in all_recorders():
         recorder.disconnect()
+    _recorders.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -33,7 +33,7 @@ def journals():
     [
         ((sys.executable,), ["loop", "trainer", "lightning", "keras", "accelerate"]),
         ((sys.executable,), ["spawn"]),
-        ((*TORCHRUN, "--nproc-per-node=2"), ["loop", "deepspeed"]),
+        ((*TORCHRUN, "--nproc-per-node=2"), ["loop", "deepspeed", "pipeline"]),
     ],
     ids=["one process", "ddp_spawn", "torchrun"],
 )
@@ -57,7 +57,8 @@ def test_a_script_does_the_same_and_each_update_has_its_true_point(launcher, kin
         assert ours == pytest.approx(theirs, abs=1e-7)
     said = [line for line in watched.stderr.splitlines() if line.startswith("lrlog:")]
     assert len(said) == 2 * len(kinds), "\n".join(said)
-    assert all("follows a cosine to 0 at update 24" in line for line in said[::2])
+    assert all("updates 0 to 23: follows a cosine from 0.1 to" in line for line in said[::2])
+    assert all("It ended after 24 updates, and the schedule has 24." in line for line in said[::2])
 
 
 def test_arguments_input_status_and_the_users_sitecustomize_are_the_scripts():
@@ -78,14 +79,16 @@ def test_arguments_input_status_and_the_users_sitecustomize_are_the_scripts():
     assert not Path("lrlog_runs").exists()
 
 
-def test_a_process_that_never_trains_loads_next_to_nothing_and_another_python_says_nothing():
+def test_a_process_that_never_trains_loads_next_to_nothing_and_a_python_without_lrlog_says_so():
     source = (
         "import sys; print([it for it in sys.modules if it.startswith(('numpy', 'lrlog.rec'))])"
     )
     assert run(*RUN, script(source)).stdout == "[]\n"
     run(sys.executable, "-m", "venv", "--without-pip", "other")
-    done = run(*RUN, "--", "other/bin/python", "-c", "print(1)")
-    assert (done.stdout, done.stderr) == ("1\n", "")
+    done = run(*RUN, "--", "other/bin/python", "-c", "print(1)", PYTHONPATH="")
+    assert done.stdout == "1\n" and "other/bin/python does not have lrlog" in done.stderr
+    helper = "import subprocess; subprocess.run(['other/bin/python', '-c', ''])"
+    assert "does not have" not in run(*RUN, script(helper)).stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -100,6 +103,7 @@ def test_a_signal_reaches_the_script(number):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        (["--ignore", "zeroo", "script.py"], "Did you mean 'zero'"),
         (["missing.py"], "no such script"),
         (["--stirct", "script.py"], "--stirct"),
         (["--update-freq", "often", "script.py"], "update_freq"),
@@ -114,7 +118,7 @@ def test_a_mistake_is_told_before_anything_starts(arguments, cause, command):
 def test_the_flags_reach_the_logger():
     flags = "--strict", "--total-steps=450", "--to=tensorboard:tb", "--on-change=false"
     done = run(*RUN, *flags, "--update-freq=5", ROOT / "examples/unchanged.py", status=1)
-    assert "ScheduleError: [zero]" in done.stderr and steps(lrlog.read("tb")) == [0, 5, 10, 12]
+    assert "ScheduleError: [zero]" in done.stderr and steps(lrlog.read("tb")) == [*range(0, 26, 5)]
 
 
 def test_it_is_undone_and_takes_only_options_that_watch():
@@ -193,6 +197,7 @@ def test_it_follows_the_scripts_writer_and_runs_and_leaves_their_keys_alone(
 
 
 def test_a_failure_within_lrlog_is_one_warning(monkeypatch, capsys):
+    monkeypatch.delenv("LRLOG_DEBUG")
     monkeypatch.setattr("lrlog.integrations.torch.wrappers.held_by", lambda it: 1 / 0)
     with lrlog.autolog():
         assert update(*one_weight(), 12) == close_to([0.1] * 12)

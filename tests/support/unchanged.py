@@ -78,6 +78,29 @@ def deepspeed():
     show("deepspeed", model.parameters(), *optimizer.state_dict()["param_groups"])
 
 
+def pipeline():
+    import deepspeed
+
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+
+    class Stage(Ledger):
+        def forward(self, x=None):
+            return super().forward()["loss"]
+
+    stage = Stage()
+    optimizer, scheduler = stage.parts()
+    model = deepspeed.PipelineModule([stage], num_stages=1, loss_fn=lambda loss, label: loss)
+    config = {"train_micro_batch_size_per_gpu": 1, "zero_allow_untested_optimizer": True}
+    config |= {"gradient_clipping": 0, "zero_optimization": {"stage": 1, "reduce_bucket_size": 100}}
+    engine, *_ = deepspeed.initialize(
+        model=model, optimizer=optimizer, lr_scheduler=scheduler, config=config
+    )
+    for _ in range(UPDATES):
+        engine.train_batch(iter([(torch.zeros(1), torch.zeros(1))]))
+    show("pipeline", stage.parameters(), *optimizer.state_dict()["param_groups"])
+
+
 def trainer():
     import transformers
 

@@ -1,0 +1,122 @@
+"""Adds lrlog's callback to each fit of Keras, Lightning and the Hugging Face Trainer."""
+
+import importlib
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lrlog.integrations.autolog import marker, output
+from lrlog.integrations.autolog.patching import Call
+from lrlog.integrations.autolog.recorder import WatchingRecorder
+from lrlog.integrations.callback import LoggingCallback
+
+Afterwards = Callable[[], None] | None
+
+_KERAS_CALLBACKS = 6  # Their place among the arguments of `fit`, which begin with the model.
+
+
+class Fits:
+    """Keeps one callback for each model, so that its repeated fits are one run with one journal.
+
+    Args:
+        options: The options for each callback.
+        given_sinks: It returns the sinks that the user chose, or None to follow the trainer's.
+
+    Attributes:
+        is_in_lightning: Whether a fit of Lightning is under way.
+    """
+
+    def __init__(self, options: dict[str, Any], given_sinks: Callable[[], Any]) -> None:
+        self.is_in_lightning = False
+        # A trainer knows the step itself.
+        self._options = {name: value for name, value in options.items() if name != "step"}
+        self._given_sinks = given_sinks
+        self._callbacks: dict[int, LoggingCallback] = {}  # By the id of the model.
+
+    def keras_fit(self, call: Call) -> Afterwards:
+        """Add the callback to the argument `callbacks`."""
+        is_positional = len(call.arguments) > _KERAS_CALLBACKS
+        given: Any = (
+            call.arguments[_KERAS_CALLBACKS] if is_positional else call.keywords.get("callbacks")
+        )
+        is_callback_list = hasattr(given, "callbacks")
+        if is_callback_list:
+            callbacks = given.callbacks
+        elif isinstance(given, list | tuple):
+            callbacks = list(given)
+        else:
+            callbacks = [given] if given else []
+        callback = self._callback_for("keras", call.arguments[0], callbacks)
+        if callback is None:
+            return None
+        if is_callback_list:  # It has been given its model already, so nothing can be added.
+            output.warnings.once(
+                "A fit is not logged, because it was given a CallbackList. To log it, put lrlog's "
+                "LearningRateLoggingCallback into that list."
+            )
+            return None
+        if is_positional:
+            call.arguments[_KERAS_CALLBACKS] = [*callbacks, callback]
+        else:
+            call.keywords["callbacks"] = [*callbacks, callback]
+        return lambda: self._put_away(callback, call.arguments[0])
+
+    def lightning_fit(self, call: Call) -> Afterwards:
+        """Add the callback to the trainer for this fit."""
+        trainer = call.arguments[0]
+        model = call.arguments[1] if len(call.arguments) > 1 else call.keywords["model"]
+        callback = self._callback_for("lightning", model, trainer.callbacks)
+        if callback is not None:
+            trainer.callbacks.append(callback)
+        self.is_in_lightning = True
+
+        def afterwards() -> None:
+            self.is_in_lightning = False
+            if callback is not None:
+                trainer.callbacks = [other for other in trainer.callbacks if other is not callback]
+                self._put_away(callback, model)
+
+        return afterwards
+
+    def trainer_train(self, call: Call) -> Afterwards:
+        """Add the callback to the Trainer for this call."""
+        trainer = call.arguments[0]
+        handler = trainer.callback_handler
+        # With `model_init`, as in a search, each call has a new model.
+        model = call if getattr(trainer, "model_init", None) else trainer.model
+        callback = self._callback_for("transformers", model, handler.callbacks)
+        if callback is None:
+            return None
+        handler.callbacks.append(callback)
+
+        def afterwards() -> None:
+            handler.remove_callback(callback)
+            self._put_away(callback, model)
+
+        return afterwards
+
+    def forget_parent(self) -> None:
+        """Give each fit of a forked child a new callback, and so a journal of its own."""
+        self._callbacks.clear()
+
+    def _callback_for(
+        self, integration: str, model: object, callbacks: Sequence[object]
+    ) -> LoggingCallback | None:
+        """Return the model's callback, or None if the script has one of lrlog's."""
+        marker.note_training()
+        if any(isinstance(other, LoggingCallback) for other in callbacks):
+            return None
+        if id(model) in self._callbacks:
+            return self._callbacks.pop(id(model))
+        weakref.finalize(model, self._callbacks.pop, id(model), None)
+        module = importlib.import_module(f"lrlog.integrations.{integration}")
+        callback: LoggingCallback = module.LearningRateLoggingCallback(
+            self._given_sinks(), **self._options
+        )
+        callback.recorder_class = WatchingRecorder
+        return callback
+
+    def _put_away(self, callback: LoggingCallback, model: object) -> None:
+        """Close the callback, and keep a copy for the next fit that does not hold the model."""
+        callback.close()
+        self._callbacks[id(model)] = callback.for_next_fit()

@@ -1,0 +1,161 @@
+"""Decides which of a script's runs and writers each optimizer's rate belongs in.
+
+A *place* is an MLflow run, a W&B run or a writer's folder. A *trial* is the optimizers that made
+their first step after the same places had been opened. They share those places and one journal.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lrlog.delivery.choosing import active_trackers, place_of
+from lrlog.integrations.autolog.recorder import WatchingRecorder
+from lrlog.integrations.tensorboard import writers
+from lrlog.integrations.tensorboard.sink import TensorBoardSink
+from lrlog.sinks.base import Sink, TrainerRuns
+from lrlog.sinks.journal import JournalSink
+
+_VALIDATION_FOLDER = re.compile(r"(?i)(\b|_)(e?val|valid\w*|test)(\b|_)")
+
+# For each kind of tracker, one place.
+_Places = dict[type[Sink], object]
+
+
+@dataclass(eq=False)
+class Trial:
+    """Some optimizers, and where their rates go.
+
+    Attributes:
+        places: The places that the script had opened last when the trial began or followed them.
+        sinks: A sink for each of its places that was open, and that no other trial has.
+        runs: It holds the script's current writer for the trial's folder, as its reporter.
+        recorders: One for each of its optimizers that is logged.
+        journal: Their journal, once one of them is logged.
+    """
+
+    places: _Places
+    sinks: dict[type[Sink], Sink] = field(default_factory=dict)
+    runs: TrainerRuns = field(default_factory=TrainerRuns)
+    recorders: list[WatchingRecorder] = field(default_factory=list)
+    journal: JournalSink | None = None
+
+    def has_ended(self, open_places: _Places) -> bool:
+        """Return whether one of its runs has ended. A closed writer may yet be opened again."""
+        return any(
+            open_places.get(kind) != place_of(sink)
+            for kind, sink in self.sinks.items()
+            if not isinstance(sink, TensorBoardSink)
+        )
+
+
+class Trials:
+    """Follows the places that a script opens, and gives each to one trial."""
+
+    def __init__(self) -> None:
+        self._trials: list[Trial] = []  # The one that was last given an optimizer comes last.
+        self._writer: object | None = None  # The latest one that is not for validation.
+        self._last_opened: _Places = {}
+        self._taken: set[object] = set()
+        # These were opened after the last optimizer's first step. Whether they are for its trial
+        # or the next shows only by what the script does next.
+        self._offered: dict[type[Sink], Sink] = {}
+
+    @property
+    def has_offer(self) -> bool:
+        """Whether a place has been opened that no trial has yet."""
+        return bool(self._offered)
+
+    def is_current(self, trial: Trial) -> bool:
+        """Return whether this trial got the latest optimizer."""
+        return self._trials[-1:] == [trial]
+
+    def note_writer(self, writer: object) -> None:
+        """Learn of a new `SummaryWriter`."""
+        folder = writers.folder_of(writer)
+        if folder is None or _VALIDATION_FOLDER.search(Path(folder).name):
+            return
+        for trial in self._trials[-1:]:
+            if any(writers.folder_of(other) == folder for other in trial.runs.reporters):
+                trial.runs.reporters = [writer]  # The script has opened the same folder again.
+        self._writer = writer
+        self.note_run()
+
+    def note_run(self) -> None:
+        """Learn that the script has started a tracker's run."""
+        for kind, sink in self._open_sinks().items():
+            self._last_opened[kind] = place_of(sink)
+            if place_of(sink) not in self._taken:
+                self._offered[kind] = sink
+        for trial in self._trials[-1:]:
+            for recorder in trial.recorders:
+                if not recorder.is_closed:
+                    recorder.close_after_trackers()
+
+    def trial_for_new_optimizer(self) -> Trial:
+        """Return the trial of an optimizer that is about to make its first step."""
+        open_sinks = self._open_sinks()
+        open_places = {kind: place_of(sink) for kind, sink in open_sinks.items()}
+        # A run that has been opened and ended again can only have been for the trial before.
+        self.give_offers_to_last_trial(unless_in=open_places.values())
+        self._offered = {}
+        self._last_opened |= open_places
+
+        matches = (trial for trial in reversed(self._trials) if trial.places == self._last_opened)
+        trial = next((match for match in matches if not match.has_ended(open_places)), None)
+        if trial is None:
+            trial = Trial(dict(self._last_opened))
+        else:
+            self._trials.remove(trial)
+        self._trials.append(trial)
+        self._give(trial, open_sinks)
+        return trial
+
+    def note_step(self, trial: Trial) -> None:
+        """Learn that one of a trial's optimizers goes on, so that any new place is for it."""
+        if self.is_current(trial):
+            self._give(trial, self._offered)
+            self._offered = {}
+            trial.places = dict(self._last_opened)
+
+    def give_offers_to_last_trial(self, unless_in: Iterable[object] = ()) -> None:
+        """Give the last trial the places that were opened after it, as no other will want them."""
+        kept = set(unless_in)
+        for trial in self._trials[-1:]:
+            offers = self._offered.items()
+            self._give(trial, {kind: sink for kind, sink in offers if place_of(sink) not in kept})
+
+    def end_all(self) -> None:
+        """Have the next optimizer begin a new trial, whatever the script opens."""
+        self.give_offers_to_last_trial()
+        self._trials = []
+        self._offered = {}
+
+    def forget_parent(self) -> None:
+        """Take all the places so far for another process's, as a forked child must."""
+        self._taken.update(self._last_opened.values())
+        self._trials = []
+        self._offered = {}
+        self._writer = None
+
+    def _open_sinks(self) -> dict[type[Sink], Sink]:
+        """Return a sink for each place that is open now."""
+        is_open = self._writer is not None and writers.file_writer_of(self._writer) is not None
+        sinks = active_trackers(TrainerRuns([self._writer] if is_open else []))
+        return {type(sink): sink for sink in sinks}
+
+    def _give(self, trial: Trial, sinks: dict[type[Sink], Sink]) -> None:
+        """Give a trial those of the sinks whose place is free, and of a kind that it lacks."""
+        new = {
+            kind: sink
+            for kind, sink in sinks.items()
+            if kind not in trial.sinks and place_of(sink) not in self._taken
+        }
+        if not new:
+            return
+        trial.sinks |= new
+        self._taken.update(map(place_of, new.values()))
+        if self._writer is not None and not trial.runs.reporters:
+            trial.runs.reporters = [self._writer]
+        for recorder in trial.recorders:
+            recorder.follow(list(new.values()))
