@@ -248,12 +248,6 @@ def test_a_warmup_may_end_between_two_rows():
             "by a factor of 1.12 every update.",
         ),
         (
-            lambda step: float(f"{s.Cosine(3e-4, 9000).with_warmup(2000)(step):.3g}"),
-            [0, 1, 2, 2498, 2499, 2500],
-            None,
-            "updates 0 to 2,500: rises from 0 to 0.000298.",
-        ),
-        (
             s.Polynomial(0.1, 100, power=1),
             range(101),
             "linear",

@@ -101,6 +101,28 @@ def with_engine(stage, situation, attach_to):
     return weights
 
 
+def with_muon(stage):
+    """DeepSpeed's Muon steps an inner Adam, which under ZeRO has no groups for some slices."""
+    model = torch.nn.Linear(4, 4)
+    settings = config(stage) | {"gradient_accumulation_steps": 1}
+    settings["optimizer"] = {"type": "Muon", "params": {"lr": 0.02, "torch_adam": True}}
+    engine, wrapper, *_ = deepspeed.initialize(
+        model=model, model_parameters=model.parameters(), config=settings
+    )
+    with lrlog.attach(wrapper, sink := lrlog.MemorySink(), schedule=SCHEDULE):
+        moves = []
+        for _ in range(8):
+            before = model.bias[0].item()
+            engine.backward(engine(torch.ones(4)).sum())
+            engine.step()
+            moves.append(before - model.bias[0].item())
+    tags = sorted({point.tag for point in sink.points})
+    assert len(tags) == 2, tags
+    for tag in tags:  # With a constant gradient, Adam moves a weight by the rate.
+        assert values(sink.points, tag) == close_to(moves, rel=1e-3), (tag, sink.points, moves)
+    print("checked: Muon, stage", stage, flush=True)
+
+
 def with_accelerate(stage, situation):
     from accelerate import Accelerator, DeepSpeedPlugin
 
@@ -245,6 +267,8 @@ if sys.argv[1] == "alone":
     for stage, situation in every:
         weights = [with_engine(stage, situation, place) for place in ("first", "wrapper")]
         assert situation is DRIVEN or weights == [with_engine(stage, situation, None)] * 2
+    for stage in (1, 2):
+        with_muon(stage)
     for case in every:
         with_accelerate(*case)
 elif sys.argv[1] == "lightning":
