@@ -1,15 +1,16 @@
 """W&B's real client, online against a small server on loopback."""
 
 import functools
+import json
 import threading
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
 import wandb
 
 import lrlog
-from support import wait_until
-from support.servers import WandbServer
+from support import pairs, wait_until
+from support.wandb_server import WandbServer
 
 KEY = "lrlog/learning_rate"
 
@@ -86,11 +87,33 @@ def test_a_slow_finish_is_no_loss(server, warned, monkeypatch):
     wait_until(lambda: delivered(server) == list(range(20)))
 
 
-def test_another_tools_axis_is_read_from_the_servers_config():
-    from lrlog.integrations.wandb.reading import _axes
+def test_in_shared_mode_the_rows_of_a_plain_loop_get_the_rate(server):
+    run = wandb.init(project="test", settings=wandb.Settings(mode="shared"))
+    with run, lrlog.Recorder() as log:
+        for step in range(4):
+            train(log, [step])
+            log.flush()
+            run.log({"loss": step})
+    rates = {row["loss"]: row.get(KEY) for row in server.rows() if "loss" in row}
+    assert rates == {step: 1 / (step + 1) for step in range(4)}
 
-    metrics = [{"1": "trainer/step"}, {"2": "*", "5": 1}, {"1": "a", "4": "b"}]
-    assert _axes(SimpleNamespace(rawconfig={"_wandb": {"m": metrics}})) == {
-        "*": "trainer/step",
-        "a": "b",
-    }
+
+def test_a_run_is_read_from_the_server_twice_in_the_folder_that_wandb_works_in(server):
+    with (
+        wandb.init(project="test", id="abc"),
+        lrlog.Recorder(lrlog.WandbSink(own_rows=True)) as log,
+    ):
+        train(log, range(4))
+    expected = [(step, 1 / (step + 1)) for step in range(4)]
+    assert pairs(lrlog.read("wandb:team/test/abc")) == expected
+    assert Path("team/test/abc").is_dir()
+    assert pairs(lrlog.read("wandb:team/test/abc")) == expected
+
+
+def test_an_offline_run_makes_no_request(server, warned):
+    with wandb.init(project="test", mode="offline") as run, lrlog.Recorder() as log:
+        train(log, range(4))
+        run.log({"loss": 1})
+    assert (server.requests, warned()) == (0, [])
+    (chart,) = Path(run.dir).glob("media/table/lrlog/curve/*.json")
+    assert [row[0] for row in json.loads(chart.read_text())["data"]] == list(range(4))

@@ -1,30 +1,20 @@
+"""How the points get into a W&B run, as rows and as charts."""
+
 import json
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import wandb
 
 import lrlog
-from lrlog.integrations.wandb import rows as wandb_rows_module
+from lrlog.integrations.wandb import charts
 from support import pairs, python, steps
-from support.trackers import wandb_rows
+from support.trackers import wandb_records, wandb_rows
 
 KEY = "lrlog/learning_rate"
 AXIS = f"lrlog/step/{KEY}"
-AWKWARD = [
-    "a[0]",
-    "a(0)",
-    "a_0_",
-    "b@1",
-    "голова",
-    "頭",
-    "x/",
-    "/x",
-    "../x",
-    "a.b",
-    "a*",
-    "é" * 300,
-]
 
 
 def record(sinks, span, rate=lambda step: 2.0**-step, **options):
@@ -71,12 +61,12 @@ def test_in_a_run_that_nobody_else_writes_the_points_become_rows():
     record(sink, range(5))
     record(sink, range(5, 8))
     run.finish()
-    assert [row[KEY] for row in wandb_rows(run)[1:]] == [2.0**-step for step in range(8)]
+    assert [row[KEY] for row in wandb_rows(run)] == [2.0**-step for step in range(8)]
 
 
 def test_a_long_shared_curve_is_whole_in_several_charts_even_after_going_back(monkeypatch, warned):
     monkeypatch.setattr(wandb.Table, "MAX_ROWS", 30)
-    monkeypatch.setattr(wandb_rows_module, "_MAX_KEPT", 40)
+    monkeypatch.setattr(charts, "_MAX_KEPT", 40)
     run = wandb.init(project="test")
     run.log({"loss": 1})
     with lrlog.Recorder(lrlog.WandbSink(), checks=False) as log:
@@ -118,3 +108,53 @@ def test_the_overview_keeps_what_came_before_a_resume():
         record(lrlog.WandbSink(), range(3, 8))
         table = Path(run.dir, run.summary["lrlog/overview/learning_rate_table"]["path"])
     assert [row[0] for row in json.loads(table.read_text())["data"]] == list(range(8))
+
+
+def test_a_large_chart_leaves_time_for_training_unless_someone_waits_for_it(monkeypatch):
+    pauses = []
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=pauses.append)
+    monkeypatch.setattr(charts, "time", clock)
+    monkeypatch.setattr(wandb.Table, "MAX_ROWS", 1000)
+    points = [lrlog.Point(step, "learning_rate", step / 4, 1.0, None) for step in range(1000)]
+    with wandb.init(project="test") as run:
+        curve = charts.WholeCurve(run)
+        curve.add(points)
+        curve.log_charts(now=True)
+        assert not pauses
+        curve.add(points)
+        curve.log_charts(now=False)
+        assert len(pauses) >= 3
+        table = run.summary["lrlog/curve/learning_rate_from_0_1_table"]
+        assert charts.read_table(Path(run.dir, table["path"])) == points
+
+
+@pytest.mark.parametrize("own_rows", [True, False])
+def test_a_large_summary_is_not_fetched_once_for_each_key(own_rows, monkeypatch):
+    with wandb.init(project="test") as run:
+        run.summary.update({f"metric{index}": index for index in range(500)})
+        fetches, fetch = [], type(run.summary)._as_dict
+        monkeypatch.setattr(
+            type(run.summary), "_as_dict", lambda summary: fetches.append(1) or fetch(summary)
+        )
+        record(lrlog.WandbSink(own_rows=own_rows), range(5))
+        record(lrlog.WandbSink(own_rows=own_rows), range(5, 8))
+        assert 0 < len(fetches) < 10
+
+
+@pytest.mark.parametrize(("version", "has_artifacts"), [("0.18.7", False), ("0.20.0", True)])
+def test_an_offline_run_logs_no_artifact_where_that_would_ask_the_server(
+    version, has_artifacts, monkeypatch
+):
+    with wandb.init(project="test") as run, monkeypatch.context() as patch:
+        patch.setattr(wandb, "__version__", version)
+        run.log({"loss": 1})
+        record(lrlog.WandbSink(), range(5))
+    assert bool(wandb_records(run, "artifact")) == has_artifacts
+    assert steps(lrlog.read(run)) == list(range(5))
+
+
+def test_a_disabled_run_takes_the_points_in_silence(warned):
+    with wandb.init(mode="disabled"):
+        with lrlog.Recorder() as log:
+            log.record(0, 0.5)
+        assert log.close() and warned() == []

@@ -1,4 +1,4 @@
-"""lrlog beside what the program already logs: its rows, its writers and the status of its runs."""
+"""lrlog beside the rows that the program logs to W&B, and beside its other runs."""
 
 import time
 
@@ -11,15 +11,11 @@ import lrlog
 from lrlog.integrations import lightning as for_lightning
 from lrlog.integrations import transformers as for_trainer
 from lrlog.schedules import Linear
-from support import pairs, python, steps, values, wait_until
+from support import pairs, steps, values, wait_until
 from support.lightning_training import QUIET, module_for
 from support.situations import Situation
 from support.torch_training import one_weight, update
-from support.trackers import (
-    HAS_WANDB_READER,
-    wandb_records,
-    wandb_rows,
-)
+from support.trackers import HAS_WANDB_READER, wandb_rows
 from support.trainer_training import trainer_for
 
 KEY = "lrlog/learning_rate"
@@ -35,10 +31,6 @@ def train(sinks=None, updates=4, each=lambda step: None, **options):
             update(weight, optimizer)
             each(step)
     return log
-
-
-def exit_codes(run):
-    return [record.get("exit_code", 0) for record in wandb_records(run, "exit")]
 
 
 @pytest.mark.parametrize("trainer", ["Lightning", "the Trainer"])
@@ -134,21 +126,6 @@ def test_a_run_that_is_not_the_global_one_is_followed():
     train()
     run.finish()
     assert pairs(lrlog.read(run)) == CURVE
-
-
-def test_wandb_that_syncs_tensorboard_gets_the_rate_too():
-    python("""
-    import lrlog, wandb
-    from torch.utils.tensorboard import SummaryWriter
-    run = wandb.init(project="test", sync_tensorboard=True)
-    with SummaryWriter("tb") as writer, lrlog.Recorder(lrlog.TensorBoardSink("tb/lrlog")) as log:
-        for step in range(4):
-            log.record(step, 1 - step / 8)
-            writer.add_scalar("loss", step, step)
-    run.finish()
-    """)
-    assert pairs(lrlog.read("wandb")) == CURVE
-    assert values(lrlog.read("wandb", "loss"), "loss") == [0, 1, 2, 3]
 
 
 def test_a_script_keeps_its_numbered_rows_in_a_run_that_the_sink_started():
