@@ -14,7 +14,7 @@ import lrlog
 from lrlog.integrations import lightning as for_lightning
 from lrlog.integrations import transformers as for_trainer
 from lrlog.schedules import Linear
-from support import close_to, pairs
+from support import close_to, pairs, values
 from support.lightning_training import QUIET, module_for
 from support.situations import Situation
 from support.torch_training import one_weight, update
@@ -86,7 +86,7 @@ def test_lightnings_csv_logger_is_followed_and_keeps_its_own_rows(warned):
 
     rows, logger, module = own_rows([for_lightning.LearningRateLoggingCallback(journal=False)])
     assert rows == own_rows([])[0] and len(rows) == 2
-    rates = [point.value for point in lrlog.read(logger.log_dir)]
+    rates = values(lrlog.read(logger.log_dir))
     assert rates == close_to([-w for w in module.ledger.weights()[0][:24]])
     assert warned() == []
 
