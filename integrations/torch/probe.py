@@ -139,7 +139,9 @@ class TorchProbe(Probe):
         if driver is None:
             return ()
         if driver.refresh(self.groups) or self._driven_groups is None:
-            self._name_groups()
+            # Within a step, ZeRO 3 has emptied all the groups but one, so they keep their names.
+            if not self.reader.are_named(self.groups):
+                self._name_groups()
             starts = [multiplier.start for multiplier in driver.multipliers]
             self._driven_groups = list(
                 map(DrivenGroup, self.reader.rate_series, driver.group_rates, starts)
