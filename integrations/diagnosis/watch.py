@@ -221,7 +221,7 @@ class SchedulerWatch:
     def _is_fresh(self) -> bool:
         """Whether the run began in this process, with this optimizer."""
         first_step = self._observations[0].step if self._observations else self._adapter.count
-        return first_step == 0 and not self._probe.has_past
+        return first_step == 0 and not self._probe.has_lost_count
 
     def _next_step_to_observe(self) -> int:
         step = self._observations[-1].step

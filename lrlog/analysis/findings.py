@@ -1,12 +1,16 @@
-"""What a check finds."""
+"""What a check finds, and the error that stops a run for it."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lrlog.common.guard import ReachesUser
 
+_JUMP_RATIO = 2  # No smooth schedule changes the rate this much from one update to the next.
+
 
 class _Fields(NamedTuple):
+    """The attributes that make up a finding's tuple, and that two equal findings share."""
+
     code: str
     tag: str
     step: int
@@ -17,11 +21,11 @@ class Finding(_Fields):
     """A sign that a curve is not what was meant. It is a tuple of its first four attributes.
 
     Attributes:
-        code: The symptom, such as zero or unfinished.
+        code: The symptom, such as "zero" or "unfinished".
         tag: The series in which it was seen.
-        step: The update at which it begins, or for the whole run's shape its last.
-        message: The numbers, and the cause and its cure as far as they are known.
-        cause: What the evidence shows, such as stepped-often; None if nothing does.
+        step: The update at which it begins. For the shape of the whole run, it is the last update.
+        message: What happened, why, and what to do, as far as that is known.
+        cause: What the evidence shows, such as "stepped-often", or None if nothing does.
     """
 
     cause: str | None = None
@@ -29,6 +33,7 @@ class Finding(_Fields):
     def __new__(
         cls, code: str, tag: str, step: int, message: str, cause: str | None = None
     ) -> "Finding":
+        """Keep `cause` beside the tuple, so that a finding still unpacks into four values."""
         finding = super().__new__(cls, code, tag, step, message)
         finding.cause = cause
         return finding
@@ -39,6 +44,8 @@ class Finding(_Fields):
     def _replace(self, **changes: Any) -> "Finding":
         return Finding(**self._asdict() | changes)
 
+    __replace__ = _replace  # `copy.replace` calls this, from Python 3.13 on.
+
     def __str__(self) -> str:
         return f"[{self.code}] {self.message}"
 
@@ -47,7 +54,7 @@ class ScheduleError(ReachesUser, RuntimeError):
     """Stops a run that has `checks="raise"`.
 
     Attributes:
-        finding: Why.
+        finding: The finding that stopped it.
     """
 
     def __init__(self, finding: Finding) -> None:
@@ -56,10 +63,11 @@ class ScheduleError(ReachesUser, RuntimeError):
 
 
 def is_jump(before: float, after: float) -> bool:
-    """A rate that leaves 0 is a warmup's or a restart's, and has no ratio."""
-    return before > 0 and not before / 2 <= after <= 2 * before
+    """Return whether a rate has more than doubled or halved. To leave 0 is a warmup's doing."""
+    return before > 0 and not before / _JUMP_RATIO <= after <= before * _JUMP_RATIO
 
 
 def messages_in(settings: Mapping[str, Any]) -> dict[str, str]:
-    """The findings that a logger's settings hold, for a tracker to show by their codes."""
-    return {it["code"]: it["message"] for it in reversed(settings.get("findings", ()))}
+    """Return the first message of each code in a logger's stored settings, for a tracker."""
+    findings = reversed(settings.get("findings", ()))
+    return {finding["code"]: finding["message"] for finding in findings}

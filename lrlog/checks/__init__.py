@@ -1,42 +1,84 @@
-"""The checks. Each file here is one: its name is its code, and its docstring its page.
+"""The checks, which look for mistakes in a run's rates. docs/symptoms.md describes each one.
 
-A check is a function `find(run)` of one optimizer's rates, which yields what it has `Seen`. It may
-also set these:
-
-- `RANK`: the checks that have one see symptoms of the same mistake, and the lowest tells it.
-- `FOR_EACH_SERIES`: it may find something in each series, and not once for all.
-- `NEEDS`: the setting without which it sees nothing, or little.
+A check is a module with a function `find(run)`. It is given the rates of one optimizer, and yields
+a `Symptom` for each mistake that it sees. To add one, add its row to `CHECKS`.
 """
 
-import importlib
-import pkgutil
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
-from lrlog.analysis.causes import Cause
 from lrlog.analysis.curves import Curve
 from lrlog.analysis.findings import Finding
 from lrlog.analysis.runs import RunLog
 from lrlog.analysis.settings import Settings
+from lrlog.checks import (
+    early,
+    flat,
+    idle,
+    ignored,
+    jump,
+    negative,
+    overridden,
+    plateau,
+    rebound,
+    stuck,
+    unfinished,
+    vanished,
+    zero,
+)
+from lrlog.checks.symptom import Symptom
 from lrlog.common.tags import belongs_to, is_rate
 
-CODES = tuple(module.name for module in pkgutil.iter_modules(__path__))
+Need = Literal["total_steps", "evidence"]
+
+_ROUNDING_OF_PEAK = 1e-6  # A formula that ends at 0 may miss it by this much in float32.
 
 
-class Seen(NamedTuple):
-    tag: str
-    step: int
-    symptom: str
-    cause: Cause
+@dataclass(frozen=True)
+class Check:
+    """One check.
+
+    Attributes:
+        find: It yields the symptoms in one optimizer's rates.
+        is_about_shape: Whether it judges the curve's shape. One wrong scheduler often shows to
+            several such checks, and only the first of them in `CHECKS` reports it.
+        is_per_series: Whether each series that shows the symptom is a mistake of its own.
+        needs: What a log must have, or else the check sees little or nothing.
+    """
+
+    find: Callable[[RunLog], Iterator[Symptom]]
+    is_about_shape: bool = False
+    is_per_series: bool = False
+    needs: Need | None = None
+
+
+CHECKS = {
+    "ignored": Check(ignored.find, needs="evidence"),
+    "jump": Check(jump.find),
+    "overridden": Check(overridden.find, needs="evidence"),
+    "stuck": Check(stuck.find, is_per_series=True),
+    "zero": Check(zero.find, is_about_shape=True),
+    "negative": Check(negative.find, is_about_shape=True),
+    "rebound": Check(rebound.find, is_about_shape=True),
+    "flat": Check(flat.find, is_about_shape=True),
+    "unfinished": Check(unfinished.find, is_about_shape=True, needs="total_steps"),
+    "plateau": Check(plateau.find, is_about_shape=True, needs="evidence"),
+    "vanished": Check(vanished.find, is_about_shape=True),
+    "early": Check(early.find, is_about_shape=True, needs="total_steps"),
+    "idle": Check(idle.find, is_about_shape=True, needs="evidence"),
+}
+CODES = tuple(sorted(CHECKS))
 
 
 def check_run(run: RunLog, total: int | None = None) -> list[Finding]:
-    """One finding for each mistake: those that were stored with the run, and those of its curves.
+    """Return one finding for each mistake: those stored with the run, and those in its curves.
 
-    `total` is the run's full length, where its log does not have it.
+    Args:
+        run: The run.
+        total: The run's full length, where its log does not have it.
     """
     findings = [
         stored
@@ -45,80 +87,101 @@ def check_run(run: RunLog, total: int | None = None) -> list[Finding]:
         for stored in settings.findings
         if stored.tag == tag
     ]
-    for own in _by_optimizer(run, total):
-        for code in sorted(CODES, key=lambda code: _attribute(code, "RANK", 0)):
-            for tag, step, symptom, cause in sorted(_check(code).find(own), key=lambda it: it.step):
-                message = f"{'looking ahead, ' * run.is_planned}{symptom}. {cause.text}"
-                findings.append(Finding(code, tag, int(step), message, cause.name))
+    for optimizers_run in _split_by_optimizer(run, total):
+        findings += _run_checks(optimizers_run)
     distinct: list[Finding] = []
     for finding in findings:
-        if not any(is_same_mistake(finding, other, run) for other in distinct):
+        if not any(is_same_mistake(finding, earlier, run) for earlier in distinct):
             distinct.append(finding)
     return sorted(distinct, key=lambda finding: (finding.step, finding.code))
 
 
-def is_same_mistake(one: Finding, other: Finding, run: RunLog) -> bool:
-    if _attribute(one.code, "FOR_EACH_SERIES"):
-        return one[:2] == other[:2]
-    (logger, optimizer), (others_logger, others_optimizer) = (
-        _prefixes(run, it.tag) for it in (one, other)
-    )
-    if one.code == other.code:
-        return logger == others_logger and (
-            optimizer == others_optimizer or one.cause == other.cause
-        )
-    are_ranked = _attribute(one.code, "RANK") and _attribute(other.code, "RANK")
-    return bool(are_ranked) and (logger, optimizer) == (others_logger, others_optimizer)
+def is_same_mistake(finding: Finding, other: Finding, run: RunLog) -> bool:
+    """Return whether two findings in a run come from one mistake, which is reported once."""
+    check = CHECKS.get(finding.code)  # A stored finding may have the code of a later version.
+    other_check = CHECKS.get(other.code)
+    if check and check.is_per_series:
+        return (finding.code, finding.tag) == (other.code, other.tag)
+    logger, optimizer = _owners_of(finding.tag, run)
+    other_logger, other_optimizer = _owners_of(other.tag, run)
+    if logger != other_logger:
+        return False
+    if finding.code == other.code:
+        return optimizer == other_optimizer or finding.cause == other.cause
+    if check is None or other_check is None:
+        return False
+    return check.is_about_shape and other_check.is_about_shape and optimizer == other_optimizer
 
 
-def unchecked(run: RunLog, total: int | None) -> dict[str, list[str]]:
-    """By the setting that a run lacks, the checks that need it."""
-    lacking: dict[str, list[str]] = {}
+def unchecked(run: RunLog, total: int | None) -> dict[Need, list[str]]:
+    """Return, for each thing that a log lacks, the codes of the checks that need it."""
+    settings = run.latest_settings
+    has = {
+        "total_steps": bool(settings.total_steps or total),
+        # Where lrlog watched the optimizer, to have no evidence means that it had no scheduler.
+        "evidence": bool(settings.evidence) or settings.sees_checkpoints,
+    }
+    lacking: dict[Need, list[str]] = {}
     for code in CODES:
-        need = _attribute(code, "NEEDS")
-        if need and not (getattr(run.latest_settings, need) or (need == "total_steps" and total)):
+        need = CHECKS[code].needs
+        if need and not has[need]:
             lacking.setdefault(need, []).append(code)
     return lacking
 
 
-def _check(code: str) -> Any:
-    return importlib.import_module(f"{__name__}.{code}")
+def _run_checks(run: RunLog) -> Iterator[Finding]:
+    awaits_pace = _awaits_pace(run)
+    for code, check in CHECKS.items():
+        if check.is_about_shape and awaits_pace:
+            continue
+        for symptom in sorted(check.find(run), key=lambda symptom: symptom.step):
+            message = f"{symptom.text} {symptom.cause.text}"
+            yield Finding(code, symptom.tag, int(symptom.step), message, symptom.cause.name)
 
 
-def _attribute(code: str, name: str, default: Any = None) -> Any:
-    """A stored finding may be of a later version's code."""
-    return getattr(_check(code), name, default) if code in CODES else default
+def _awaits_pace(run: RunLog) -> bool:
+    """Return whether a live run is in the first few updates, over which the pace is measured.
+
+    A symptom that shows by then must wait, or its cause would depend on when the checks ran.
+    """
+    evidence = run.evidence
+    is_under_way = bool(run.last_steps) and not run.is_over
+    return is_under_way and not evidence.pace and run.last_step < (evidence.measured_at or 0)
 
 
-def _prefixes(run: RunLog, tag: str) -> tuple[str | None, str]:
-    """Of a series' logger, and of its optimizer where there are several."""
+def _owners_of(tag: str, run: RunLog) -> tuple[str | None, str]:
+    """Return the tag prefix of a series' logger, and of its optimizer if there are several."""
     settings = (run.segments(tag) or [Settings()])[-1]
-    own = (it for it in settings.optimizers if belongs_to(it, tag))
-    return settings.tag, max(own, key=len, default="")
+    prefixes = (prefix for prefix in settings.optimizers if belongs_to(prefix, tag))
+    return settings.tag, max(prefixes, key=len, default="")
 
 
-def _by_optimizer(run: RunLog, total: int | None) -> Iterator[RunLog]:
-    """The rates of each, without values that are not finite."""
-    runs: dict[object, RunLog] = {}
+def _split_by_optimizer(run: RunLog, total: int | None) -> list[RunLog]:
+    """Return a run for each optimizer, with only its rates, and only their finite values."""
+    runs: dict[tuple[str | None, str], RunLog] = {}
     for tag, curve in run.curves.items():
         is_finite = np.isfinite(curve.values)
         if not is_rate(tag) or not is_finite.any():
             continue
-        if (key := _prefixes(run, tag)) not in runs:
+        logger, optimizer = _owners_of(tag, run)
+        if (logger, optimizer) not in runs:
             *earlier, latest = run.segments(tag) or [Settings()]
             if total and run.unit == "update":
                 latest = replace(latest, total_steps=total)
-            last = run.last_steps.get(key[1], run.last_step)
-            runs[key] = replace(run, curves={}, settings=[*earlier, latest], last_step=last)
-        own = runs[key]
-        own.curves[tag] = _at_its_floor(curve if is_finite.all() else curve[is_finite])
-        own.last_step = max(own.last_step, int(own.curves[tag].steps[-1]))
-    return iter(runs.values())
+            last_step = run.last_steps.get(optimizer, run.last_step)
+            empty = replace(run, curves={}, settings=[*earlier, latest], last_step=last_step)
+            runs[logger, optimizer] = empty
+        part = runs[logger, optimizer]
+        finite = curve if is_finite.all() else curve[is_finite]
+        part.curves[tag] = _without_rounding_below_zero(finite)
+        part.last_step = max(part.last_step, int(finite.steps[-1]))
+    return list(runs.values())
 
 
-def _at_its_floor(curve: Curve) -> Curve:
-    """A formula that ends at 0 may end a rounding error below it."""
-    if (values := curve.values).min() >= 0:
+def _without_rounding_below_zero(curve: Curve) -> Curve:
+    values = curve.values
+    if values.min() >= 0:
         return curve
-    is_zero = (values < 0) & (values >= -1e-6 * np.maximum.accumulate(values))
-    return replace(curve, values=np.where(is_zero, 0.0, values))
+    peak_so_far = np.maximum.accumulate(values)
+    is_rounding = (values < 0) & (values >= -_ROUNDING_OF_PEAK * peak_so_far)
+    return replace(curve, values=np.where(is_rounding, 0.0, values))

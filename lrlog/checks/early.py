@@ -1,16 +1,8 @@
-"""The decay is over, at a floor above 0, within the first half of the run; for drops, within
-the first fifth.
+"""Finds a decay that reaches its floor early in the run, and stays there.
 
-```py
-# Wrong
-train(MultiStepLR(optimizer, [10, 15]).step)
-# [early] looking ahead, learning_rate is down to 0.001 at update 15 of 400, and stays
-# there. MultiStepLR is spent after 15 updates of 400. Its numbers must count updates: if
-# they count epochs, multiply them by the updates in one
-
-# Right
-train(MultiStepLR(optimizer, [200, 300]).step)
-```
+The method takes the values from the peak on. They must only fall, to a floor that is clearly above
+0 and clearly below the peak. A smooth decay is over once the rate has rested for a good while. A
+few drops may be followed by another at any time, so they are judged only in a whole run or plan.
 """
 
 from collections.abc import Iterator
@@ -20,39 +12,66 @@ import numpy as np
 from lrlog.analysis import causes
 from lrlog.analysis.curves import Curve
 from lrlog.analysis.runs import RunLog
-from lrlog.checks import Seen
+from lrlog.checks.symptom import Symptom, lies_ahead, the_rate
 
-RANK, NEEDS = 8, "total_steps"
+# A decay is early if it ends within this share of the run. Recipes with drops often make their
+# last one near the middle, so those get a stricter limit.
+_EARLY_IF_SMOOTH = 1 / 2
+_EARLY_IF_DROPS = 1 / 5
+_MOST_LEVELS_OF_DROPS = 8  # A decay with more levels is smooth.
 
-_SMOOTH = 8  # falls in a row; fewer are drops
+_HIGHEST_FLOOR = 0.8  # Of the peak. A smaller fall is no decay.
+_FLOOR_ABOVE_ROUNDING = 50  # Nearer to its rounding, a printed rate may be falling unseen.
+
+# A smooth decay has ended once the rate has rested for the longest of these.
+_REST_IN_UPDATES = 10
+_REST_IN_DECAYS = 1 / 4
+_REST_IN_STAIRS = 3
 
 
-def find(run: RunLog) -> Iterator[Seen]:
-    known, total = run.evidence, run.total
-    if not total or known.adapts or (run.is_driven and not known.length):
+def find(run: RunLog) -> Iterator[Symptom]:
+    """Yield a symptom if every series that moves at all has ended its decay early."""
+    evidence = run.evidence
+    is_meant_to_hold = run.is_driven and not evidence.length
+    total = run.total
+    if not total or evidence.adapts or is_meant_to_hold:
+        return
+    if (evidence.end or 0) > _EARLY_IF_SMOOTH * total:
         return
     moving = [tag for tag, curve in run.curves.items() if np.ptp(curve.values)]
-    ends = [_end_of_decay(run.curves[tag], run, total) for tag in moving]
-    if ends and all(ends):
-        tag = moving[0]
-        seen = (
-            f"{tag} is down to {run.curves[tag].values[-1]:.6g} at update {ends[0]} of {total}, "
-            "and stays there"
-        )
-        yield Seen(tag, ends[0], seen, causes.too_soon(run, ends[0], is_spent=True))
+    ends = [_early_end(run.curves[tag], run, total) for tag in moving]
+    if not ends or not all(ends):
+        return
+    tag = moving[0]
+    end = ends[0]
+    verb = "will stop" if lies_ahead(run, end) else "stops"
+    text = (
+        f"{the_rate(tag)} {verb} falling at {run.curves[tag].values[-1]:.6g}, as early as "
+        f"{run.unit} {end} of {run.latest_settings.total_steps}."
+    )
+    yield Symptom(tag, end, text, causes.too_soon(run, end, is_spent=True))
 
 
-def _end_of_decay(curve: Curve, run: RunLog, total: int) -> int:
-    """The step, if that is early and nothing more is to come; else 0."""
-    known, levels = run.evidence, curve[curve.changes()]
-    falls = levels[levels.values.argmax() :]
-    end, floor = int(falls.steps[-1]), falls.values[-1]
-    is_a_floor = 50 * falls.rounding[-1] < floor < 0.8 * falls.values[0]
-    if not is_a_floor or (np.diff(falls.values) > 0).any() or (known.end or 0) > total / 2:
+def _early_end(curve: Curve, run: RunLog, total: int) -> int:
+    """Return the step at which the decay ends, if that is early and final, or else 0."""
+    levels = curve[curve.changes()]
+    decay = levels[levels.values.argmax() :]
+    end = int(decay.steps[-1])
+    lowest_floor = _FLOOR_ABOVE_ROUNDING * decay.rounding[-1]
+    has_floor = lowest_floor < decay.values[-1] < _HIGHEST_FLOOR * decay.values[0]
+    if not has_floor or (np.diff(decay.values) > 0).any():
         return 0
-    if len(falls) > _SMOOTH:
-        rest = max(10, (end - falls.steps[0]) / 4, 3 * np.diff(falls.steps[1:]).max())
-        share, is_over = 1 / 2, run.last_step - end > rest
-    else:  # a later drop may yet come
-        share, is_over = 1 / 5, run.is_whole and (len(falls) > 2 or bool(known.pace))
-    return end if is_over and end - known.start <= share * (total - known.start) else 0
+
+    if len(decay) > _MOST_LEVELS_OF_DROPS:
+        longest_stair = np.diff(decay.steps[1:]).max()
+        duration = end - decay.steps[0]
+        rest = max(_REST_IN_UPDATES, _REST_IN_DECAYS * duration, _REST_IN_STAIRS * longest_stair)
+        is_final = run.last_step - end > rest
+        early_share = _EARLY_IF_SMOOTH
+    else:
+        # A single drop, from no known scheduler, is more likely a deliberate change of phase.
+        is_schedule = len(decay) > 2 or bool(run.evidence.pace)
+        is_final = run.is_whole and is_schedule
+        early_share = _EARLY_IF_DROPS
+    start = run.evidence.start
+    return end if is_final and end - start <= early_share * (total - start) else 0

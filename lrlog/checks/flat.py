@@ -1,16 +1,8 @@
-"""The rate moves at epoch ends only, and by under 1% in all, though its schedule has about as
-many steps as the run has updates.
+"""Finds a schedule that counts updates but is stepped once per epoch, and so hardly moves.
 
-```py
-# Wrong
-train(after_epoch=CosineAnnealingLR(optimizer, 400).step)
-# [flat] looking ahead, learning_rate moves at epoch ends only, and in 400 updates only from
-# 0.1 to 0.0994443. CosineAnnealingLR has 400 steps, but is stepped once an epoch: 20 times
-# in 400 updates. Step it after each update; in Lightning, with "interval": "step"
-
-# Right
-train(CosineAnnealingLR(optimizer, 400).step)
-```
+Where the scheduler's pace is known, the evidence decides. Otherwise the curve must move only at the
+ends of epochs, and its small fall must be the start of a decay with as many steps as the run has
+updates. Only that tells the mistake from a slow decay, or from a run that stopped early.
 """
 
 import math
@@ -19,47 +11,67 @@ from collections.abc import Iterator
 import numpy as np
 
 from lrlog.analysis import causes
-from lrlog.analysis.curves import Curve
+from lrlog.analysis.curves import Curve, Floats
 from lrlog.analysis.runs import RunLog
-from lrlog.checks import Seen
+from lrlog.checks.symptom import Symptom, the_rate
 
-RANK = 4
+_FLAT = 0.01  # Of the peak. Nobody asks for a schedule that moves the rate less than this.
+_ABOUT_THE_RUN = (0.8, 1.25)  # A length within these ratios of the run's was meant to be it.
+_SAME_RATIO = 1e-12  # The ratios of an exponential's values differ only by float64's rounding.
 
 
-def find(run: RunLog) -> Iterator[Seen]:
-    updates, known = run.last_step + 1, run.evidence
-    for tag, curve in run.curves.items() if run.is_whole or (run.is_over and not run.total) else ():
+def find(run: RunLog) -> Iterator[Symptom]:
+    """Yield a symptom for each series that hardly moves in a run or plan that is over."""
+    has_ended = run.is_whole or (run.is_over and not run.total)
+    if not has_ended:
+        return
+    evidence = run.evidence
+    updates = run.last_step + 1
+    for tag, curve in run.curves.items():
         values = curve.values
-        if not 2 * curve.rounding.max() < np.ptp(values) < 0.01 * values.max():
+        if not 2 * curve.rounding.max() < np.ptp(values) < _FLAT * values.max():
             continue
         cause = causes.too_late(run)
-        is_unknown = not (known.pace or known.adapts) and _moves_by_epoch(curve)
-        if cause.name == "stepped-by-epoch" or (
-            is_unknown and _spans_the_run(values[curve.changes()], updates)
-        ):
-            seen = (
-                f"{tag} moves at epoch ends only, and in {updates} updates only from "
-                f"{values[0]:.6g} to {values[-1]:.6g}"
+        if evidence.pace or evidence.adapts:
+            is_mistake = cause.name == "stepped-by-epoch"
+        else:
+            levels = values[curve.changes()]
+            is_mistake = _moves_by_epoch(curve) and _begins_decay_of(levels, updates)
+        if is_mistake:
+            verb = "will hardly move" if run.is_planned else "hardly moves"
+            text = (
+                f"{the_rate(tag)} {verb}: from {values[0]:.6g} to {values[-1]:.6g} in {updates} "
+                f"{run.unit}s."
             )
-            yield Seen(tag, run.last_step, seen, cause)
+            yield Symptom(tag, run.last_step, text, cause)
 
 
 def _moves_by_epoch(curve: Curve) -> bool:
-    """An epoch's end has a point, so no change follows another at once."""
+    """Return whether the rate changes only from one epoch to the next.
+
+    Each epoch's last update has a point. So if two points in a row are changes, one of the changes
+    lies within an epoch.
+    """
     changes = curve.changes()
-    is_within_one = curve.epochs[changes[1:]] == curve.epochs[changes[1:] - 1]
-    return not (is_within_one | (np.diff(changes) == 1)).any()
+    is_within_epoch = curve.epochs[changes[1:]] == curve.epochs[changes[1:] - 1]
+    follows_change = np.diff(changes) == 1
+    return not (is_within_epoch | follows_change).any()
 
 
-def _spans_the_run(levels: np.ndarray, updates: int) -> bool:
-    """Whether its fall begins a line or a cosine that has as many steps as the run had updates.
+def _begins_decay_of(levels: Floats, length: int) -> bool:
+    """Return whether these values are the first of a line or cosine to 0 of about this length.
 
-    Without its scheduler, only this tells the mistake from a slow decay, or an early stop.
+    After k of its n steps, a line has fallen by the share k / n, and a cosine by the square of
+    sin(pi * k / (2 * n)). Each formula is solved for n.
     """
     if (np.diff(levels) > 0).any() or levels[-1] <= 0:
         return False
-    if len(levels) > 2 and np.ptp(levels[1:] / levels[:-1]) < 1e-12:  # an exponential
+    is_exponential = len(levels) > 2 and np.ptp(levels[1:] / levels[:-1]) < _SAME_RATIO
+    if is_exponential:
         return False
-    falls, fallen = len(levels) - 1, 1 - levels[-1] / levels[0]
-    lengths = falls / fallen, math.pi * falls / (2 * math.asin(math.sqrt(fallen)))
-    return any(0.8 < length / updates < 1.25 for length in lengths)
+    steps = len(levels) - 1
+    fallen = 1 - levels[-1] / levels[0]
+    as_line = steps / fallen
+    as_cosine = math.pi * steps / (2 * math.asin(math.sqrt(fallen)))
+    shortest, longest = _ABOUT_THE_RUN
+    return any(shortest < implied / length < longest for implied in (as_line, as_cosine))

@@ -1,16 +1,7 @@
-"""Just after a resume, the rate is over twice or under half the checkpoint's, or the scheduler
-shows that it is not the one that was saved.
+"""Finds a rate that does not go on from where it was when the run is resumed.
 
-```py
-# Wrong
-resume(lambda it: LambdaLR(it, lambda step: 1 - step / 400), load_scheduler=False)
-# [jump] the run goes on from update 300, but its rate does not. LambdaLR began anew at its
-# step 0. Save and load its state with the optimizer's; in the Trainer, without
-# save_only_model
-
-# Right
-resume(lambda it: LambdaLR(it, lambda step: 1 - step / 400), load_scheduler=True)
-```
+Where lrlog watched the optimizer, diagnosis has compared the checkpoint with the first updates, and
+may know the cause. In any other log, the rate at each resume is compared with the rate before it.
 """
 
 from collections.abc import Iterator
@@ -19,61 +10,109 @@ import numpy as np
 
 from lrlog.analysis.causes import Cause
 from lrlog.analysis.curves import Curve
+from lrlog.analysis.evidence import Evidence
 from lrlog.analysis.findings import is_jump
 from lrlog.analysis.runs import RunLog
-from lrlog.checks import Seen
+from lrlog.checks.symptom import Symptom, the_rate
 
-_GUESS = "The scheduler's state may not have been restored; in Keras, initial_epoch may be missing"
+_ABOVE_ROUNDING = 4  # A printed rate that is nearer to its rounding may double by that alone.
+
+_GUESS = (
+    "The scheduler's state may not have been restored. Save and load it with the optimizer's. In "
+    "Keras, pass initial_epoch to fit."
+)
 _IF_DRIVEN = (
-    "schedule= counts from the run's first update, not from the checkpoint. To begin it there, "
-    "pass Chain([{before:.6g}, schedule], [{step}])"
+    "schedule= counts from the run's first update, and not from the checkpoint. To begin it at the "
+    "checkpoint, pass schedule=Chain([{before:.6g}, schedule], [{step}])."
 )
 
 
-def find(run: RunLog) -> Iterator[Seen]:
-    known, tag, first = run.evidence, run.tags[0], run.latest_settings.first_step
+def find(run: RunLog) -> Iterator[Symptom]:
+    """Yield what the evidence says about the latest resume, and then each jump in the curves."""
     if run.is_planned:
         return
-    if known.resumed_at:
-        text = (
-            f"{known.scheduler} began anew at its step 0. Save and load its state with the "
-            "optimizer's; in the Trainer, without save_only_model"
-        )
-        seen = f"the run goes on from update {known.resumed_at}, but its rate does not"
-        yield Seen(tag, first, seen, Cause("not-restored", text))
-    elif known.bent:
-        seen = (
-            f"{tag} was {known.bent[0]:.6g} in the checkpoint, where {known.scheduler} now has "
-            f"{known.bent[1]:.6g}"
-        )
-        yield Seen(tag, first, seen, Cause(None, "Its length or its warmup may have been changed"))
+    evidence = run.evidence
+    first_tag = run.tags[0]
+    first_step = run.latest_settings.first_step
+    if evidence.resumed_at:
+        text = f"The run resumes at update {evidence.resumed_at}, but its schedule does not."
+        yield Symptom(first_tag, first_step, text, _not_restored(evidence))
+    elif evidence.bent:
+        saved, now = evidence.bent
+        text = _jumps(first_tag, saved, now, f"update {first_step}")
+        yield Symptom(first_tag, first_step, text, _changed_length(evidence, now > saved))
+
     for (step, tag), before in _rates_before_resumes(run).items():
-        now = _value_at(run.curves.get(tag), step)
-        if (
-            now is not None
-            and is_jump(before, now)
-            and before > 4 * _rounding(run.curves[tag], step)
-        ):
-            text = _IF_DRIVEN.format(before=before, step=step) if run.is_driven else _GUESS
-            seen = f"{tag} was {before:.6g} before the resume, and is {now:.6g} at update {step}"
-            yield Seen(tag, step, seen, Cause(None, text))
+        curve = run.curves.get(tag)
+        index = _index_of(step, curve) if curve else None
+        if curve is None or index is None:
+            continue
+        now = float(curve.values[index])
+        if is_jump(before, now) and before > _ABOVE_ROUNDING * curve.rounding[index]:
+            advice = _IF_DRIVEN.format(before=before, step=step) if run.is_driven else _GUESS
+            text = _jumps(tag, before, now, f"{run.unit} {step}")
+            yield Symptom(tag, step, text, Cause(None, advice))
+
+
+def _jumps(tag: str, before: float, now: float, place: str) -> str:
+    return f"{the_rate(tag)} jumps from {before:.6g} to {now:.6g} as the run resumes at {place}."
+
+
+def _not_restored(evidence: Evidence) -> Cause:
+    if evidence.is_rebuilt:
+        text = (
+            "SequentialLR was built with last_epoch, which does not move the schedulers within it. "
+            "Build it without last_epoch before you load the optimizer's state, and then load its "
+            "own saved state_dict()."
+        )
+    else:
+        text = (
+            f"{evidence.scheduler} began again at its step 0. Save its state_dict() with the "
+            "optimizer's, and load both after you have built both. In the Trainer, turn off "
+            "save_only_model."
+        )
+    return Cause("not-restored", text)
+
+
+def _changed_length(evidence: Evidence, is_higher: bool) -> Cause:
+    """Explain a restored scheduler that has another rate at the same count.
+
+    A longer decay is higher at every count, and a shorter one lower. But the old lengths are not
+    saved, and a changed warmup can do the same.
+    """
+    change = "longer" if is_higher else "shorter"
+    effect = "stretched" if is_higher else "squeezed"
+    length = f" to {evidence.length} steps" if evidence.length else ""
+    reason = (
+        f"Unless you changed the warmup, the run was made {change}, so that the schedule was "
+        f"{effect}{length}"
+    )
+    advice = (
+        "To stay on the earlier curve, resume with the earlier lengths. If you meant this, pass "
+        'checks={"jump": "ignore"}.'
+    )
+    return Cause(None, f"{reason}. {advice}")
 
 
 def _rates_before_resumes(run: RunLog) -> dict[tuple[int, str], float]:
-    """Where an adapter was there, it has said what the checkpoint held. Else the log has to."""
-    if any(own.sees_checkpoints or own.schedule for own in run.settings):
-        saved = [own.checkpoint for own in run.settings if own.checkpoint]
-        return {(it.step, tag): rate for it in saved for tag, rate in it.rates.items()}
-    resumes = ((own.first_step, tag) for own in run.settings[1:] for tag in run.curves)
-    rates = {(step, tag): _value_at(run.curves[tag], step - 1) or 0 for step, tag in resumes}
+    """Return, by the step of a resume and the tag, the rate that the series had before."""
+    was_watched = any(settings.sees_checkpoints or settings.schedule for settings in run.settings)
+    if was_watched:
+        checkpoints = [settings.checkpoint for settings in run.settings if settings.checkpoint]
+        return {
+            (checkpoint.step, tag): rate
+            for checkpoint in checkpoints
+            for tag, rate in checkpoint.rates.items()
+        }
+    rates = {}
+    for settings in run.settings[1:]:
+        for tag, curve in run.curves.items():
+            index = _index_of(settings.first_step - 1, curve)
+            if index is not None:
+                rates[settings.first_step, tag] = float(curve.values[index])
     return rates | run.overwritten
 
 
-def _rounding(curve: Curve, step: int) -> float:
-    return float(curve.rounding[curve.steps == step].max())
-
-
-def _value_at(curve: Curve | None, step: int) -> float | None:
-    if curve is None or (index := np.searchsorted(curve.steps, step)) == len(curve):
-        return None
-    return float(curve.values[index]) if curve.steps[index] == step else None
+def _index_of(step: int, curve: Curve) -> int | None:
+    index = int(np.searchsorted(curve.steps, step))
+    return index if index < len(curve) and curve.steps[index] == step else None

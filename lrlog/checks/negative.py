@@ -1,27 +1,19 @@
-"""A rate is below 0.
-
-```py
-# Wrong
-train(LambdaLR(optimizer, lambda step: 1 - step / 100).step)
-# [negative] learning_rate is -0.001 at update 101. The schedule may be shorter than the
-# run, or be stepped too often
-
-# Right
-train(LambdaLR(optimizer, lambda step: 1 - step / 400).step)
-```
-"""
+"""Finds a rate below 0, which moves the weights the wrong way."""
 
 from collections.abc import Iterator
 
 from lrlog.analysis import causes
 from lrlog.analysis.runs import RunLog
-from lrlog.checks import Seen
-
-RANK = 2
+from lrlog.checks.symptom import Symptom, lies_ahead, the_rate
 
 
-def find(run: RunLog) -> Iterator[Seen]:
+def find(run: RunLog) -> Iterator[Symptom]:
+    """Yield the first negative value of each series."""
     for tag, curve in run.curves.items():
-        for step, _, value, *_ in curve[curve.values < 0][:1].points(tag):
-            seen = f"{tag} is {value:.6g} at update {step}"
-            yield Seen(tag, step, seen, causes.too_soon(run, step))
+        negatives = curve[curve.values < 0]
+        if not len(negatives):
+            continue
+        step = int(negatives.steps[0])
+        verb = "will be" if lies_ahead(run, step) else "is"
+        text = f"{the_rate(tag)} {verb} negative at {run.unit} {step}: {negatives.values[0]:.6g}."
+        yield Symptom(tag, step, text, causes.too_soon(run, step))

@@ -1,40 +1,32 @@
-"""A loaded state has another starting rate than this process asked for, or DeepSpeed's
-configuration replaced what `TrainingArguments` asked for.
+"""Reports a rate or shape that was asked for, and that a checkpoint or DeepSpeed has replaced.
 
-```py
-# Wrong
-optimizer.load_state_dict(checkpoint(lr=0.5))
-train()
-# [overridden] this run asked for a rate of 0.1, and trains with 0.5. The loaded state
-# replaced it, by its "lr". After loading, set each group's "lr" and "initial_lr", and a
-# scheduler's base_lrs; or ask for the checkpoint's rate
-
-# Right
-optimizer.load_state_dict(checkpoint(lr=0.5))
-optimizer.param_groups[0]["lr"] = 0.1
-train()
-```
+Diagnosis decides that, and this module only words it.
 """
 
 from collections.abc import Iterator
 
 from lrlog.analysis.causes import Cause
 from lrlog.analysis.runs import RunLog
-from lrlog.checks import Seen
+from lrlog.checks.symptom import Symptom
 
-NEEDS = "evidence"
-
-_CURES = {
-    "checkpoint": 'After loading, set each group\'s "lr" and "initial_lr", and a scheduler\'s '
-    "base_lrs; or ask for the checkpoint's rate",
-    "deepspeed": 'Remove "scheduler" from its configuration',
+_CAUSES = {
+    "checkpoint": (
+        "The loaded state replaced the rate with its own {key}. After loading, multiply each "
+        'group\'s "lr" and "initial_lr", and any scheduler\'s base_lrs, by the new rate divided by '
+        "the old one. Or ask for the checkpoint's rate."
+    ),
+    "deepspeed": (
+        'DeepSpeed\'s configuration replaced it with its {key}. Remove "scheduler" from that '
+        "configuration."
+    ),
 }
-_OWNERS = {"checkpoint": "The loaded state", "deepspeed": "DeepSpeed's configuration"}
 
 
-def find(run: RunLog) -> Iterator[Seen]:
-    if replaced := run.evidence.replaced:
-        owner, setting, asked, used = replaced
-        seen = f"this run asked for {asked}, and trains with {used}"
-        cause = Cause(owner, f"{_OWNERS[owner]} replaced it, by its {setting}. {_CURES[owner]}")
-        yield Seen(run.tags[0], run.latest_settings.first_step, seen, cause)
+def find(run: RunLog) -> Iterator[Symptom]:
+    """Yield a symptom if the evidence names a setting that was replaced."""
+    if run.evidence.replaced is None:
+        return
+    source, key, asked, used = run.evidence.replaced
+    text = f"This run asked for {asked}, but it trains with {used}."
+    cause = Cause(source, _CAUSES[source].format(key=key))
+    yield Symptom(run.tags[0], run.latest_settings.first_step, text, cause)

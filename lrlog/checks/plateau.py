@@ -1,17 +1,7 @@
-"""A plateau scheduler has cut twice, and its metric never beat its first value; or the metric's
-name contradicts the mode.
+"""Finds a plateau scheduler that takes improvement for a plateau, because its mode is wrong.
 
-```py
-# Wrong
-scheduler = ReduceLROnPlateau(optimizer, "min", patience=2)
-train(after_epoch=lambda: scheduler.step(accuracy()))
-# [plateau] ReduceLROnPlateau has cut the rate twice, and its metric never beat its first
-# value. Its mode "min" may be wrong
-
-# Right
-scheduler = ReduceLROnPlateau(optimizer, "max", patience=2)
-train(after_epoch=lambda: scheduler.step(accuracy()))
-```
+The metric's name may show that at once. Otherwise diagnosis notices when the scheduler has cut the
+rate twice, although its metric has never beaten its first value.
 """
 
 import re
@@ -19,36 +9,44 @@ from collections.abc import Iterator
 
 from lrlog.analysis.causes import Cause
 from lrlog.analysis.runs import RunLog
-from lrlog.checks import Seen
+from lrlog.checks.symptom import Symptom
 
-RANK, NEEDS = 6, "evidence"
-
+# The words that show a metric's mode. "min" comes first, because a "dice_loss" is a loss.
 _WORDS = {
-    "min": "loss|error|err|perplexity|ppl|wer|cer|mse|mae|rmse|nll",
-    "max": "acc|accuracy|f1|auc|auroc|iou|miou|dice|map|precision|recall|bleu|rouge|psnr|ssim",
+    "min": "loss error err perplexity ppl wer cer mse mae rmse nll",
+    "max": "acc accuracy f1 auc auroc iou miou dice map precision recall bleu rouge psnr ssim",
 }
+_NEGATIONS = {"neg", "negative", "minus", "inv"}
+_CUTS = 2  # One cut without any improvement happens in healthy runs that start slowly.
 
 
-def find(run: RunLog) -> Iterator[Seen]:
-    known, tag = run.evidence, run.tags[0]
-    name, mode = known.metric or ("", "")
-    if (right := _mode_of(name)) and right != mode:
-        seen = f"{known.scheduler} cuts the rate when {name} gets better"
-        cause = Cause("plateau-mode", f'Its mode is "{mode}". Give it mode="{right}"')
-        yield Seen(tag, run.latest_settings.first_step, seen, cause)
-    elif known.vain_cuts >= 2:
-        seen = (
-            f"{known.scheduler} has cut the rate twice, and its metric never beat its first value"
+def find(run: RunLog) -> Iterator[Symptom]:
+    """Yield a symptom if the metric's name, or else the scheduler's cuts, contradict its mode."""
+    evidence = run.evidence
+    tag = run.tags[0]
+    metric, mode = evidence.metric or ("", "")
+    right_mode = _mode_of(metric)
+    if right_mode and right_mode != mode:
+        text = f"{evidence.scheduler} will cut the learning rate whenever {metric} keeps improving."
+        cause = Cause("plateau-mode", f'It has mode="{mode}". Set mode="{right_mode}".')
+        yield Symptom(tag, run.latest_settings.first_step, text, cause)
+    elif evidence.vain_cuts >= _CUTS:
+        text = (
+            f"{evidence.scheduler} has cut the learning rate twice, and its metric has never "
+            "beaten its first value."
         )
-        guess = "The model may not be learning" if right else f'Its mode "{mode}" may be wrong'
-        yield Seen(
-            tag, run.curves[tag].steps[run.curves[tag].changes()[-1]], seen, Cause(None, guess)
-        )
+        other_mode = "max" if mode == "min" else "min"
+        guess = f'Its mode="{mode}" may be wrong. If so, set mode="{other_mode}".'
+        if right_mode:
+            guess = "The model may not be learning. Check the loss, and the starting rate."
+        curve = run.curves[tag]
+        second_cut = curve.changes()[: _CUTS + 1][-1]
+        yield Symptom(tag, int(curve.steps[second_cut]), text, Cause(None, guess))
 
 
-def _mode_of(name: str) -> str | None:
-    """A dice_loss is a loss, and a neg_accuracy no accuracy."""
-    words = re.findall(r"[a-z]+1?", name.lower())
-    if name.startswith(("-", "1-")) or {"neg", "negative", "minus", "inv"} & set(words):
+def _mode_of(metric: str) -> str | None:
+    """Return the mode that a metric's name calls for, if it is a usual name and is not negated."""
+    words = set(re.findall(r"[a-z]+1?", metric.lower()))
+    if metric.startswith(("-", "1-")) or words & _NEGATIONS:
         return None
-    return next((it for it, own in _WORDS.items() if set(own.split("|")) & set(words)), None)
+    return next((mode for mode, usual in _WORDS.items() if words & set(usual.split())), None)

@@ -1,15 +1,6 @@
-"""A group that was added later stays constant while the others move.
+"""Finds a param group that was added later, and that the scheduler leaves alone.
 
-```py
-# Wrong
-train(lambda: optimizer.param_groups[0].update(lr=next(decay)), add_group)
-# [stuck] learning_rate/group1 joined at update 20 and stays at 0.1, while learning_rate
-# went from 0.098117 to 0.0970431. The scheduler may have been built before the group, and
-# not know it. If so, build it again after add_param_group
-
-# Right
-train(lambda: [it.update(lr=next(decay)) for it in optimizer.param_groups], add_group)
-```
+Such a group keeps its first rate while a group that was there before it moves.
 """
 
 from collections.abc import Iterator
@@ -17,39 +8,54 @@ from collections.abc import Iterator
 import numpy as np
 
 from lrlog.analysis.causes import Cause
+from lrlog.analysis.curves import Curve
 from lrlog.analysis.runs import RunLog, gap_of
-from lrlog.checks import Seen
+from lrlog.checks.symptom import Symptom, the_rate
 
-FOR_EACH_SERIES = True
+_MOVED = 0.01  # The other group must move by more than this share of its rate.
+_TOLERANCES = 3  # In a log that omits small changes, it must also move by this many of those.
 
 _GUESS = (
-    "The scheduler may have been built before the group, and not know it. If so, build it again "
-    "after add_param_group"
+    "The scheduler may have been built before this group was added, and not know it. If so, build "
+    "the scheduler again after add_param_group."
 )
 
 
-def find(run: RunLog) -> Iterator[Seen]:
-    tolerance, start = gap_of(run.settings[-1]), min(it.steps[0] for it in run.curves.values())
-    for tag, added in run.curves.items() if not run.is_driven else ():
-        first, rate = added.steps[0], added.values[0]
-        if first == start or not rate or not (name := _existing_group(run, tag)):
+def find(run: RunLog) -> Iterator[Symptom]:
+    """Yield a symptom for each series that began late, and held while an earlier one moved."""
+    if run.is_driven:
+        return
+    tolerance = gap_of(run.settings[-1])
+    first_step = min(curve.steps[0] for curve in run.curves.values())
+    for tag, added in run.curves.items():
+        joined = int(added.steps[0])
+        rate = added.values[0]
+        other_tag = _group_before(joined, run) if rate and joined > first_step else None
+        if other_tag is None:
             continue
-        # The last step at which it is known to be as it was.
-        change = np.append(added.changes(), len(added))[1]
-        following = np.append(added.steps, run.last_step + 1)[change]
-        until = following - 1 if tolerance >= 0 else added.steps[change - 1]
-        other = run.curves[name]
-        then = other.held_at(first)
-        values = other.values[(other.steps > first) & (other.steps <= until)]
-        for now in values[np.abs(values - then) > (0.01 + 3 * max(tolerance, 0)) * abs(then)][:1]:
-            seen = (
-                f"{tag} joined at update {first} and stays at {rate:.6g}, while {name} went from "
-                f"{then:.6g} to {now:.6g}"
+        other = run.curves[other_tag]
+        held_until = _held_until(added, run, has_every_change=tolerance >= 0)
+        before = other.held_at(joined)
+        meanwhile = other.values[(other.steps > joined) & (other.steps <= held_until)]
+        least_move = (_MOVED + _TOLERANCES * max(tolerance, 0)) * abs(before)
+        moved = meanwhile[np.abs(meanwhile - before) > least_move]
+        if len(moved):
+            text = (
+                f"{the_rate(tag)} has stayed at {rate:.6g} since its group was added at {run.unit} "
+                f'{joined}, while "{other_tag}" went from {before:.6g} to {moved[0]:.6g}.'
             )
-            yield Seen(tag, first, seen, Cause(None, _GUESS))
+            yield Symptom(tag, joined, text, Cause(None, _GUESS))
 
 
-def _existing_group(run: RunLog, tag: str) -> str | None:
-    """One that was there before `tag`, and not at 0."""
-    before = run.curves[tag].steps[0] - 1
-    return next((name for name, curve in run.curves.items() if curve.held_at(before)), None)
+def _group_before(step: int, run: RunLog) -> str | None:
+    """Return the tag of a group that was there before this step, and was not frozen at 0."""
+    return next((tag for tag, curve in run.curves.items() if curve.held_at(step - 1)), None)
+
+
+def _held_until(curve: Curve, run: RunLog, has_every_change: bool) -> int:
+    """Return the last step at which a series is known to have had its first value."""
+    changes = curve.changes()
+    first_change = changes[1] if len(changes) > 1 else len(curve)
+    if not has_every_change:
+        return int(curve.steps[first_change - 1])
+    return int(curve.steps[first_change]) - 1 if first_change < len(curve) else run.last_step

@@ -58,6 +58,7 @@ class LiveFindings:
                 raise ScheduleError(finding)
 
     def _add(self, finding: Finding, run: RunLog) -> None:
+        """Report a finding, unless its mistake has been reported or ignored under any code."""
         if any(is_same_mistake(finding, earlier, run) for earlier in self._with_ignored):
             return
         self._with_ignored.append(finding)
@@ -72,6 +73,10 @@ def _will_happen(finding: Finding, plan: RunLog) -> bool:
     is_too_slow = finding.cause in ("too-long", "stepped-by-epoch") or finding.code == "unfinished"
     if is_too_slow:  # To stop early would only make that worse.
         return True
+    # A scheduler that is ahead of the updates has been stepped for skipped ones. The run's stated
+    # length may count those too, and then the plan's last updates are never made.
+    if evidence.start < 0 and finding.step > plan.last_step + evidence.start:
+        return False
     if evidence.may_stop_early and finding.cause != "stepped-often":
         return False
     is_stepped_often = (evidence.pace or 1) > 1

@@ -27,6 +27,7 @@ from lrlog.integrations import keras as for_keras
 from lrlog.integrations import lightning as for_lightning
 from lrlog.integrations import transformers as for_trainer
 from support import codes, run, script
+from support.healthy import PATHS, optimizer_on, step_or_skip, taking
 from support.lightning_training import QUIET, module_for
 from support.situations import Situation
 from support.torch_training import Ledger, one_weight, parameter, update
@@ -35,6 +36,9 @@ from support.trainer_training import StopAt, Trainer, trainer_for
 pytestmark = pytest.mark.filterwarnings("ignore:.*lr_scheduler.step")
 
 CONSTANT = Situation("constant", "constant")  # 4 epochs of 12 updates
+
+
+SKIPPED = (0, 1, 3, 9)  # the batches in which a loss scale finds its level
 
 
 def told(logger):
@@ -48,16 +52,17 @@ class Loop(NamedTuple):
     times: int = 1
     when: object = lambda step: True
     total: int = 1000
+    path: str = "plain"
 
     def run(self, **options):
         """The logger, and the update after which it first had a finding."""
-        (weight, optimizer), found_at = one_weight(), None
+        optimizer, found_at = optimizer_on(self.path), None
         scheduler, options = self.make(optimizer), {"total_steps": self.total} | options
-        with lrlog.attach(optimizer, [], steps_per_epoch=50, **options) as log:
+        with taking(self.path), lrlog.attach(optimizer, [], steps_per_epoch=50, **options) as log:
             for step in range(self.total):
                 for _ in range(self.times - 1):
                     scheduler.step()
-                update(weight, optimizer)
+                step_or_skip(optimizer, self.path == "skips" and step in SKIPPED)
                 if self.when(step) and (self.times or step % 50 == 49):
                     scheduler.step()
                 if found_at is None and step % 10 == 9 and log.flush() and log.findings:
@@ -202,12 +207,17 @@ MISTAKES = {
 }
 
 
+@pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("name", MISTAKES)
-def test_a_mistake_in_a_loop(name, warned):
+def test_a_mistake_in_a_loop(name, path, warned):
     loop, code, cause, in_time, cure = MISTAKES[name]
+    if (name, path) == ("too long, by hand", "skips"):
+        pytest.skip("only an exact fit tells a function's length, and skips leave gaps in it")
+    loop = loop._replace(path=path)
     log, found_at = loop.run()
     assert told(log) == [(code, cause)] and codes(warned()) == [code]
-    assert found_at is None if in_time is None else found_at <= in_time
+    delay = 10 if path in ("skips", "quiet") else 0
+    assert found_at is None if in_time is None else found_at <= in_time + delay
     assert [(it, it.cause) for it in lrlog.check(log.journal)] == [(log.findings[0], cause)]
     assert told(loop.run(checks=[code])[0]) == told(loop._replace(**cure).run()[0]) == []
 
@@ -232,9 +242,16 @@ HEALTHY = {
 }
 
 
-@pytest.mark.parametrize("options", [{}, {"plan": True}, {"total_steps": None}], ids=str)
+@pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("name", HEALTHY)
-def test_the_healthy_run_beside_it_is_quiet(name, options):
+def test_the_healthy_run_beside_it_is_quiet(name, path):
+    log, _ = HEALTHY[name]._replace(path=path).run()
+    assert log.findings == lrlog.check(log.journal) == []
+
+
+@pytest.mark.parametrize("options", [{"plan": True}, {"total_steps": None}], ids=str)
+@pytest.mark.parametrize("name", HEALTHY)
+def test_the_healthy_run_is_quiet_with_a_plan_or_without_a_length(name, options):
     log, _ = HEALTHY[name].run(**options)
     assert log.findings == lrlog.check(log.journal) == []
 
@@ -379,7 +396,7 @@ def test_a_resume_with_a_new_rate(make, is_logged, attach_first):
 
     log = resumed(make, 0.01, is_logged, attach_first)
     assert told(log) == [("overridden", "checkpoint")]
-    assert "asked for a rate of 0.01, and trains with 0.1" in log.findings[0].message
+    assert "asked for a rate of 0.01, but it trains with 0.1" in log.findings[0].message
     assert told(resumed(make, 0.01, is_logged, attach_first, cure)) == []
     assert told(resumed(make, 0.1, is_logged, attach_first)) == []
 
@@ -483,7 +500,8 @@ def in_trainer(rate=0.1, stop=None, checkpoint=None, **arguments):
 def test_the_trainers_warmup_that_is_longer_than_the_run():
     (finding,) = in_trainer(warmup_steps=500, stop=1).findings
     assert (finding.code, finding.cause) == ("unfinished", "too-long")
-    assert "The warmup has 500 steps" in finding.message and "such as 5" in finding.message
+    assert "has warmup_steps=500, but" in finding.message
+    assert finding.message.endswith("Set warmup_steps=5.")
     assert in_trainer(warmup_steps=5).findings == []
 
 
@@ -554,12 +572,12 @@ def test_kerass_schedules():
     assert (
         told(in_keras(decay(0.01, 100), accumulation=2)) == told(in_keras(decay(0.01, 100))) == []
     )
-    with pytest.raises(lrlog.ScheduleError, match="Make its length 100"):
+    with pytest.raises(lrlog.ScheduleError, match="Set decay_steps=100"):
         in_keras(decay(0.01, 10), checks="raise")
 
 
 def test_raise_stops_a_run_early_but_never_at_its_last_update():
-    with pytest.raises(lrlog.ScheduleError, match="4 times an update") as error:
+    with pytest.raises(lrlog.ScheduleError, match="4 times per update") as error:
         MISTAKES["by micro-batch"][0].run(checks={"zero": "raise", "default": "ignore"})
     assert pickle.loads(pickle.dumps(error.value)).finding.cause == "stepped-often"
     with lrlog.Recorder(checks="raise", total_steps=3) as log:
@@ -598,7 +616,7 @@ def test_on_two_ranks_a_prepared_scheduler_is_judged_at_its_pace_and_both_stop_a
         *launch, "--local-addr", "127.0.0.1", script(ACCELERATE)
     ).stdout.splitlines()
     assert first == second and first.startswith("100 12 stepped-often [rebound]")
-    assert first.endswith("once for each process. Multiply its lengths by 2, to 200")
+    assert first.endswith("once for each process. Set num_training_steps=200.")
 
 
 def test_a_finding_reaches_each_tracker_and_the_command(mlflow_store, command):

@@ -211,7 +211,7 @@ def test_a_rate_of_0_is_reported_while_training_goes_on_and_ten_updates_are_allo
             assert log.flush() and warned() == []
             log.record(step, rate)
         wait_until(warned)
-        assert "from update 11 to at least 21" in warned()[0]
+        assert "is 0 from update 11, for more than 10" in warned()[0]
 
 
 def test_one_group_that_moves_or_an_extra_at_0_is_no_zero(warned):
@@ -415,9 +415,9 @@ def test_rates_that_differ_by_rounding_alone_trouble_no_check(warned):
 def test_check_prints_its_findings_and_has_a_status_for_ci():
     command = sys.executable, "-m", "lrlog", "check"
     ramping = journal("run", lambda step: step / 1000)
-    assert run(*command, ramping).stdout == "no findings in 100 points of 1 series\n"
+    assert run(*command, ramping).stdout == "There are no findings in 100 points of 1 series.\n"
     shown = run(*command, ramping, "--total-steps", 100, status=1).stdout
-    assert shown.startswith("[unfinished] learning_rate is still warming up, at 0.099")
+    assert shown.startswith("[unfinished] The learning rate is still warming up, at 0.099")
     (found,) = json.loads(run(*command, ramping, "--total-steps", 100, "--json", status=1).stdout)
     assert found == lrlog.check(ramping, 100)[0]._asdict()
     assert "no such journal" in run(*command, "nowhere", status=2).stderr

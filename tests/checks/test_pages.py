@@ -1,7 +1,7 @@
-"""Each check's docstring is its page in the manual: a wrong example, its message, a right one."""
+"""The manual's examples for each finding: a wrong one, its message, a right one, and its silence."""
 
-import importlib
 import itertools
+import json
 import re
 
 import pytest
@@ -15,11 +15,11 @@ from support import ROOT
 pytestmark = pytest.mark.filterwarnings("ignore:.*lr_scheduler.step")
 
 
-def findings_of(example):
+def findings_of(example, checks=True):
     optimizer, findings = torch.optim.SGD([torch.zeros(1)], 0.1), []
 
     def train(after_update=int, after_epoch=int, optimizer=optimizer, updates=400):
-        with lrlog.attach(optimizer, [], total_steps=400, steps_per_epoch=20) as log:
+        with lrlog.attach(optimizer, [], total_steps=400, steps_per_epoch=20, checks=checks) as log:
             for step in range(updates):
                 optimizer.step(), after_update()
                 if step % 20 == 19:
@@ -43,17 +43,21 @@ def findings_of(example):
         if len(optimizer.param_groups) == 1:
             optimizer.add_param_group({"params": [torch.zeros(1)]})
 
-    decay, accuracy = (0.1 * 0.999**n for n in itertools.count()), itertools.count().__next__
+    accuracy = itertools.count().__next__
     exec(example, vars(lr_scheduler) | locals() | {"__name__": "example"})
     return findings
 
 
+def section_of(code):
+    page = (ROOT / "docs" / "symptoms.md").read_text()
+    return page.partition(f"\n### {code}\n")[2].partition("\n### ")[0]
+
+
 @pytest.mark.parametrize("code", CODES)
 def test_the_wrong_example_gives_the_message_and_the_right_one_none(code):
-    page = importlib.import_module(f"lrlog.checks.{code}").__doc__
-    wrong, message, right = re.search(
-        r"# Wrong\n(.*?)(# \[.*)# Right\n(.*)```", page, re.S
-    ).groups()
-    assert [str(it) for it in findings_of(wrong)] == [" ".join(message.replace("# ", "").split())]
+    section = section_of(code)
+    wrong, message, right = re.findall(r"```\w+\n(.*?)```", section, re.S)
+    assert [f"lrlog: {finding}" for finding in findings_of(wrong)] == [" ".join(message.split())]
     assert findings_of(right) == []
-    assert f"::: lrlog.checks.{code}\n" in (ROOT / "docs" / "symptoms.md").read_text()
+    (silencing,) = re.findall(r"`checks=(.*?)`", section)
+    assert findings_of(wrong, json.loads(silencing)) == []
