@@ -1,4 +1,4 @@
-"""The manual's examples for each finding: a wrong one, its message, a right one, and its silence."""
+"""The manual's examples of each finding: a wrong one, its message, a right one, and silencing."""
 
 import itertools
 import json

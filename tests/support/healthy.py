@@ -279,7 +279,7 @@ def _in_lightning(pick, options, epochs, batches):
             self.weight = torch.nn.Parameter(torch.zeros(1))
 
         def training_step(self, batch, index):
-            self.log("loss", -min(self.current_epoch, 3.0), on_epoch=True, batch_size=1)
+            self.log("loss", 4.0 - min(self.current_epoch, 3), on_epoch=True, batch_size=1)
             is_skipped = self.trainer.fit_loop.total_batch_idx in skipped
             return self.weight.sum() * (math.inf if is_skipped else 1)
 
