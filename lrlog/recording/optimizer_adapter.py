@@ -6,6 +6,7 @@ waits for values that are still on a device, and keeps errors away from training
 """
 
 import math
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -27,6 +28,10 @@ BEGINS_MIDWAY = (
     "A new optimizer begins at update %d, in the middle of schedule=, and so gets no warmup from "
     "it. To give it a whole schedule, begin a fit at epoch 0."
 )
+
+# Seconds. A training step empties the processor's caches, so a reading that is delivered by itself
+# costs about three times as much as one of a series. The manual promises 20 deliveries a second.
+_DELIVERY_INTERVAL = 0.05
 
 
 class DrivenGroup(NamedTuple):
@@ -58,6 +63,9 @@ class Probe:
 
     def refresh(self) -> None:
         """Notice what has happened to the optimizer without a hook being called."""
+
+    def release_held_updates(self) -> None:
+        """Report any updates that it has held back, as an epoch or the run ends."""
 
     def read_sampled(self) -> Values:
         """Return the series that are costly to read, as of the latest update."""
@@ -161,6 +169,7 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
         self._suffix = suffix
         self._observer_guard = Guard()
         self._pending: deque[PendingReading] = deque()
+        self._next_delivery = 0.0
         self._is_new_in_old_run = False
 
     # Setting up, before `attach`.
@@ -213,7 +222,8 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
             self.probe.refresh()
 
     def sample(self) -> None:
-        """Report the series that are costly to read, as of the latest update."""
+        """Report any updates that the probe holds back, and the series that are costly to read."""
+        self.probe.release_held_updates()
         self.report(self.count - 1, self.probe.read_sampled(), is_sampled=True)
 
     def finish(self) -> None:
@@ -264,6 +274,11 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
                 with self._observer_guard:
                     observer.see_step()
 
+    @property
+    def pending_count(self) -> int:
+        """How many readings have yet to be delivered."""
+        return len(self._pending)
+
     def defer(self, reading: PendingReading) -> None:
         """Keep a reading until `read_pending` is called."""
         self._pending.append(reading)
@@ -272,6 +287,14 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
         """Deliver the pending readings in order: all of them, or those that need no wait."""
         while self._pending and (wait or self._pending[0].is_ready()):
             self._pending.popleft().deliver()
+
+    def read_pending_if_due(self) -> None:
+        """Deliver the readings that need no wait, unless that was done a moment ago."""
+        now = time.monotonic()
+        # The rate in a user's row must be that of the latest update.
+        if now >= self._next_delivery or self.recorder.shares_rows:
+            self._next_delivery = now + _DELIVERY_INTERVAL
+            self.read_pending(wait=False)
 
     def record_update(self, values: Values) -> None:
         """Count one more update, and report the values that it used."""
