@@ -1,6 +1,11 @@
-"""Keras 3 on every backend. All but `LARS` serves the Keras 2 of TensorFlow 2.15 as well."""
+"""Logs and sets the rate in Keras 3, on every backend. All but `LARS` serves Keras 2 as well.
 
-from typing import TYPE_CHECKING, Any
+`callbacks` holds what the user passes to `fit`. At a fit's first batch, `fit` builds a
+`probe.KerasProbe` for each of the model's optimizers. `batches` has the probes read their
+optimizers after each batch, and `formula` turns what they read into the rate that was applied.
+"""
+
+from typing import TYPE_CHECKING, NoReturn
 
 from lrlog.common.packages import needs_extra
 
@@ -17,6 +22,7 @@ if TYPE_CHECKING or hasattr(keras, "ops"):
 else:
     __all__.remove("LARS")
 
-    def __getattr__(name: str) -> Any:
-        error = ImportError if name == "LARS" else AttributeError
-        raise error(f"lrlog.integrations.keras has no {name} here; LARS needs Keras 3")
+    def __getattr__(name: str) -> NoReturn:
+        if name == "LARS":
+            raise ImportError(f"LARS needs Keras 3, but this is Keras {keras.__version__}.")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,63 +1,105 @@
-"""Lets adapters see a model's optimizers right after each batch.
+"""Has the probes read their optimizers right after each batch.
 
-A batch-end hook would make `fit` wait for the device at every batch, and other callbacks could set
-the rate between a hook and the update. So at each batch's begin, the model's `train_function` is
-replaced by one that puts it back, calls it, and looks.
+A callback's hook for the end of a batch would make `fit` wait for the device at every batch, and
+other callbacks could set the rate between the update and that hook. So as each batch begins, the
+model's `train_function` is replaced by a stand-in for one call, which reads after the real one.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lrlog.integrations.keras.adapter import KerasAdapter
-from lrlog.integrations.keras.optimizer import has_own_step
-from lrlog.integrations.keras.variables import around_next_batch, backend_of
+import keras
+
+from lrlog.common.guard import Guard
+from lrlog.integrations.keras.base import Logs
+from lrlog.integrations.keras.optimizers import has_custom_step
+from lrlog.integrations.keras.probe import KerasProbe
+from lrlog.integrations.keras.variables import backend_of, wrap_next_batch
 
 
 class Batches:
-    """`is_last` says that no callback's batch hook follows ours. `after` gets each batch's logs."""
+    """Follows the batches of one fit.
+
+    A loop of the user's own may call the callback's hooks and never `train_function`. Then a batch
+    is taken to last until the next hook.
+
+    Args:
+        model: The model.
+        probes: One for each of its optimizers.
+        guard: The callback's guard.
+        after_batch: It gets each batch's logs, before any callback does.
+    """
 
     def __init__(
         self,
-        model: Any,
-        adapters: Sequence[KerasAdapter],
-        is_last: bool,
-        after: Callable[[Any], None],
+        model: keras.Model,
+        probes: Sequence[KerasProbe],
+        guard: Guard,
+        after_batch: Callable[[Logs], None],
     ) -> None:
-        self._model, self._adapters, self._is_last, self._after = model, adapters, is_last, after
-        self._history = getattr(model, "history", None)  # each fit has its own
-        self._has_state = backend_of(model) == "jax"
-        self._has_own_step = has_own_step(model)
-        self.take_back: Callable[[], object] = bool
-        self._is_under_way = self._is_fit = False
+        self._model = model
+        self._probes = probes
+        self._guard = guard
+        self._after_batch = after_batch
+        self._history = getattr(model, "history", None)  # Keras makes a new one for each fit.
+        self._is_on_jax = backend_of(model) == "jax"
+        self._has_custom_step = has_custom_step(model)
+        self._undo_stand_in: Callable[[], None] | None = None
+        self._calls_train_function = False
+        self._is_in_batch = False
 
     def begin(self, starts_epoch: bool) -> None:
-        self.end()
-        self.take_back = around_next_batch(self._model, self._train)
-        for adapter in self._adapters:
-            adapter.before_batch(starts_epoch)
-            if not self._is_fit:
-                adapter.look_before(is_final=self._is_last)
-        self._is_under_way = True
+        """End the last batch, and prepare for the next, which includes setting its rate."""
+        with self._guard:
+            self.end()
+        for probe in self._probes:
+            probe.begin_batch(starts_epoch)
+        with self._guard:
+            self._undo_stand_in = wrap_next_batch(self._model, self._train)
+            self._is_in_batch = True
+            if not self._calls_train_function:
+                for probe in self._probes:
+                    probe.observe_before()
 
     def end(self) -> None:
-        """A loop of the user's own may call the hooks, and never `train_function`."""
-        self.take_back()
-        if self._is_under_way and not self._is_fit:
-            for adapter in self._adapters:
-                adapter.look_after()
-        self._is_under_way = False
+        """Read the optimizers after a batch of the user's own loop."""
+        self.remove_stand_in()
+        was_in_batch = self._is_in_batch
+        self._is_in_batch = False
+        if was_in_batch and not self._calls_train_function:
+            for probe in self._probes:
+                probe.observe_after()
 
-    def _train(self, function: Any, *arguments: Any) -> Any:
-        if getattr(self._model, "history", None) is not self._history:  # our fit has crashed
-            return function(*arguments)
-        self._is_fit = True
-        for adapter in self._adapters:
-            adapter.forget_look()
-            if self._has_own_step:
-                adapter.look_before(arguments[0] if self._has_state else None)
-        result = function(*arguments)
-        logs, state = result if self._has_state else (result, None)
-        for adapter in self._adapters:
-            adapter.look_after(state)
-        self._after(logs)
+    def remove_stand_in(self) -> None:
+        """Give the model its `train_function` back, if the stand-in has not been called."""
+        if self._undo_stand_in is not None:
+            self._undo_stand_in()
+            self._undo_stand_in = None
+
+    def _train(self, train_function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call the model's `train_function`, whose errors are the user's, and read around it."""
+        is_same_fit = False
+        with self._guard:
+            # If this fit crashed, its last stand-in is called by the next fit.
+            is_same_fit = getattr(self._model, "history", None) is self._history
+            if is_same_fit:
+                self._before_step(arguments)
+        result = train_function(*arguments)
+        if is_same_fit:
+            with self._guard:
+                self._after_step(result)
         return result
+
+    def _before_step(self, arguments: Sequence[Any]) -> None:
+        self._calls_train_function = True
+        for probe in self._probes:
+            if self._has_custom_step:
+                probe.observe_before(arguments[0] if self._is_on_jax else None)
+            else:
+                probe.forget_before()
+
+    def _after_step(self, result: Any) -> None:
+        logs, state = result if self._is_on_jax else (result, None)
+        for probe in self._probes:
+            probe.observe_after(state)
+        self._after_batch(logs)

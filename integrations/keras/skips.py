@@ -1,48 +1,75 @@
-"""Keras 2 counts the updates that loss scaling skipped in `iterations`. This takes them out."""
+"""Counts the updates that loss scaling skipped, which Keras 2 includes in `iterations`."""
 
 import math
 import weakref
-from typing import Any
+from typing import NamedTuple
 
-_BY_OPTIMIZER: "weakref.WeakKeyDictionary[Any, Skips]" = weakref.WeakKeyDictionary()
+import keras
 
 
-def skips_of(optimizer: Any) -> "Skips | None":
-    """The tally of a Keras 2 optimizer with a dynamic loss scale, shared by callbacks and fits."""
+class _LossScaleState(NamedTuple):
+    """What a `LossScaleOptimizer` shows at one moment."""
+
+    iterations: int
+    streak: int  # The finite updates since the scale last changed.
+    scale: float
+
+    @classmethod
+    def of(cls, optimizer: keras.optimizers.Optimizer) -> "_LossScaleState":
+        return cls(
+            int(optimizer.iterations.numpy()),
+            int(optimizer.dynamic_counter.numpy()),
+            float(optimizer.loss_scale),
+        )
+
+
+class SkipTally:
+    """The skips of one `LossScaleOptimizer`, worked out from how its state changes.
+
+    A skip halves the loss scale, and sets the streak of finite updates back to 0. The streak also
+    returns to 0 when it reaches `dynamic_growth_steps`, but then the scale doubles.
+
+    Attributes:
+        total: The skips so far.
+        first_update_after: The first update that came after all of those skips.
+    """
+
+    def __init__(self) -> None:
+        self.total = 0
+        self.first_update_after = 0
+        self._last = _LossScaleState(0, 0, 1.0)
+
+    def start_from(self, optimizer: keras.optimizers.Optimizer) -> None:
+        """Go on from the optimizer's present state, which a checkpoint may have replaced."""
+        now = _LossScaleState.of(optimizer)
+        if now.iterations < self._last.iterations:
+            self.total = 0
+            self.first_update_after = 0
+        self._last = now
+
+    def count(self, optimizer: keras.optimizers.Optimizer) -> None:
+        """Add the skips since the last call."""
+        last = self._last
+        now = _LossScaleState.of(optimizer)
+        self._last = now
+        streak_without_skips = last.streak + now.iterations - last.iterations
+        streak_after_growth = streak_without_skips % optimizer.dynamic_growth_steps
+        has_only_grown = now.scale > last.scale and now.streak == streak_after_growth
+        if now.streak == streak_without_skips or has_only_grown:
+            return
+        halvings = round(math.log2(last.scale / now.scale))
+        self.total += max(halvings, 1)  # The scale is never halved below 1.
+        self.first_update_after = now.iterations - self.total - now.streak
+
+
+# All callbacks and fits share an optimizer's tally.
+_tallies: weakref.WeakKeyDictionary[object, SkipTally] = weakref.WeakKeyDictionary()
+
+
+def tally_for(optimizer: keras.optimizers.Optimizer) -> SkipTally | None:
+    """Return the tally of a Keras 2 optimizer, or None if it has no dynamic loss scale."""
     if getattr(optimizer, "dynamic_counter", None) is None:
         return None
-    skips = _BY_OPTIMIZER.setdefault(optimizer, Skips())
-    skips.catch_up(optimizer)
-    return skips
-
-
-class Skips:
-    """A skip halves the loss scale, and sets the streak of finite updates back to 0."""
-
-    total = 0
-    placed_from = 0  # all `total` skips came before this update; of earlier ones it is not known
-    _seen = (0, 0, 1.0)
-
-    def catch_up(self, optimizer: Any) -> None:
-        """Start from the optimizer's present state, which a checkpoint may have replaced."""
-        before, self._seen = self._seen, _look(optimizer)
-        if self._seen[0] < before[0]:
-            self.total = self.placed_from = 0
-
-    def update(self, optimizer: Any) -> None:
-        """Take in the batches since the last call."""
-        (began, streak_before, scale_before), self._seen = self._seen, _look(optimizer)
-        iterations, streak, scale = self._seen
-        unbroken = streak_before + iterations - began
-        grew = scale > scale_before and streak == unbroken % optimizer.dynamic_growth_steps
-        if streak != unbroken and not grew:
-            self.total += max(round(math.log2(scale_before / scale)), 1)
-            self.placed_from = iterations - self.total - streak
-
-
-def _look(optimizer: Any) -> tuple[int, int, float]:
-    return (
-        int(optimizer.iterations.numpy()),
-        int(optimizer.dynamic_counter.numpy()),
-        float(optimizer.loss_scale),
-    )
+    tally = _tallies.setdefault(optimizer, SkipTally())
+    tally.start_from(optimizer)
+    return tally

@@ -330,9 +330,9 @@ def test_with_no_sinks_it_follows_the_other_callbacks(mlflow_store):
     mlflow.flush_async_logging()
 
     expected = list(enumerate([0.5] * 3 + [0.25] * 3))
-    assert tensorboard_pairs("tb/train") == expected
+    assert tensorboard_pairs("tb/train", "lrlog/learning_rate") == expected
     assert mlflow_pairs(mlflow_store, theirs.info.run_id, "lrlog/learning_rate") == expected
     assert mlflow_pairs(mlflow_store, theirs.info.run_id) == [(0, 0.5), (1, 0.25)]  # Keras's own
     assert pairs(lrlog.read(run)) == expected
     rows = [row for row in wandb_rows(run) if "epoch/loss" in row]
-    assert [(row["_step"], row["learning_rate"]) for row in rows] == [(0, 0.5), (1, 0.25)]
+    assert [(row["_step"], row["lrlog/learning_rate"]) for row in rows] == [(0, 0.5), (1, 0.25)]

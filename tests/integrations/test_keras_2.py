@@ -97,6 +97,24 @@ def test_the_modifier_callback_counts_updates():
     assert moves(model) == [0.5, 0.5, 0.1, 0.05, 0.05]
 
 
+def test_a_skip_that_ends_an_epoch_does_not_shift_the_modifier_callback():
+    model = model_for(tf_keras.optimizers.SGD(0.5), 6, skipped=(1,))
+    fit(model, 2, [LRModifierCallback(lambda step: 0.1 / (step + 1), 2, 4)], epochs=3)
+    assert moves(model) == [0.5, 0.5, 0.1, 0.05, 0.05]
+
+
+def test_without_the_private_names_no_point_is_false(monkeypatch, warned):
+    monkeypatch.setattr("lrlog.integrations.keras._compat._RATE_SOURCE", "_renamed")
+    schedule = tf_keras.optimizers.schedules.PolynomialDecay(0.1, 8)
+    for family, count in ((tf_keras.optimizers.legacy, 4), (tf_keras.optimizers, 0)):
+        sink, model = lrlog.MemorySink(), model_for(family.SGD(schedule), 4)
+        ours = LearningRateLoggingCallback(sink)
+        del ours._supports_tf_logs
+        fit(model, 4, [ours])
+        assert values(sink.points) == (moves(model) if count else [])
+    assert ["this version of Keras" in warning for warning in warned()] == [True]
+
+
 def test_the_native_form_survives_saving():
     """In its own process, where no other test has loaded a second Keras 2."""
     source = """

@@ -200,10 +200,9 @@ def test_each_fold_can_be_read_in_a_followed_folder():
         fit(
             model_for(SGD(rate), 1), 1, [ours, keras.callbacks.TensorBoard("tb", write_graph=False)]
         )
-    assert [tensorboard_pairs(it) for it in ("tb/train", "tb/train/run-2")] == [
-        [(0, 0.5)],
-        [(0, 0.25)],
-    ]
+    folders = ("tb/train", "tb/train/run-2")
+    found = [tensorboard_pairs(folder, "lrlog/learning_rate") for folder in folders]
+    assert found == [[(0, 0.5)], [(0, 0.25)]]
 
 
 def test_a_fit_that_crashed_leaves_nothing_in_the_next(warned):
@@ -402,7 +401,7 @@ def test_a_new_optimizer_in_the_middle_of_a_schedule_gets_a_notice(warned):
     assert warned() == []
     model.compile(SGD(0.1), output_as_loss)
     fit(model, 2, [ours], epochs=10, initial_epoch=5)
-    assert ["a new optimizer begins at update 10" in warning for warning in warned()] == [True]
+    assert ["A new optimizer begins at update 10" in warning for warning in warned()] == [True]
     assert model.moves()[10:] == close_to([(20 - step) / 16 for step in range(10, 20)])
 
 
