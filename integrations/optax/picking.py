@@ -1,42 +1,67 @@
-"""Takes a few leaves from a large pytree. A walk through all can cost a twentieth of a step."""
+"""Takes a few leaves from a large pytree. To list all its leaves can cost a twentieth of a step."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 from jax import tree_util
 
-_FULL_LOOKS = 10  # first calls that count all leaves, to catch a mix-up of two optimizers' states
+from lrlog.common.guard import ReachesUser
+
+PyTree = Any
+
+# A loop that gives one recorder the states of two optimizers does so from its start. So only this
+# many first calls count all the leaves.
+_FULLY_CHECKED_CALLS = 10
 
 
-class Picker:
-    """For states like this one. `wanted` are indices of leaves."""
+class OtherStructure(ReachesUser, ValueError):
+    """A recorder was given the state of another optimizer."""
 
-    def __init__(self, state: Any, wanted: Sequence[int]) -> None:
-        self._wanted, self._calls = wanted, 0
-        self._size = tree_util.tree_structure(state).num_leaves
+
+class LeafPicker:
+    """Takes the same leaves from each of a series of states.
+
+    Args:
+        state: The first state.
+        wanted: The indices of the leaves.
+    """
+
+    def __init__(self, state: PyTree, wanted: Sequence[int]) -> None:
+        self._wanted = wanted
+        self._calls = 0
+        self._leaf_count = tree_util.tree_structure(state).num_leaves
         self._prune(state)
 
-    def pick(self, state: Any) -> list[Any]:
+    def pick(self, state: PyTree) -> list[jax.Array]:
+        """Return the wanted leaves, in the order in which they were asked for."""
         self._calls += 1
-        if self._calls <= _FULL_LOOKS:
-            self._structure_of(state)
+        if self._calls <= _FULLY_CHECKED_CALLS:
+            self._checked_structure(state)
         try:
             parts = self._pruned.flatten_up_to(state)
-        except ValueError:  # perhaps only a static field differs
+        except ValueError:  # Perhaps only a static field has changed.
             self._prune(state)
             parts = self._pruned.flatten_up_to(state)
         return [parts[position] for position in self._positions]
 
-    def _structure_of(self, state: Any) -> Any:
-        if (structure := tree_util.tree_structure(state)).num_leaves != self._size:
-            raise ValueError("observe() got a state of another structure; use a new StateRecorder")
+    def _checked_structure(self, state: PyTree) -> tree_util.PyTreeDef:
+        structure = tree_util.tree_structure(state)
+        if structure.num_leaves != self._leaf_count:
+            raise OtherStructure(
+                "observe() was given a state of another structure than before. Use a new "
+                "StateRecorder for each optimizer, or pass all their states in one dict."
+            )
         return structure
 
-    def _prune(self, state: Any) -> None:
-        """The structure down to the wanted leaves. Each branch without one counts as a leaf."""
-        numbered, wanted = self._structure_of(state).unflatten(range(self._size)), set(self._wanted)
-        parts, self._pruned = tree_util.tree_flatten(
-            numbered, is_leaf=lambda node: wanted.isdisjoint(tree_util.tree_leaves(node))
-        )
-        found = {part: position for position, part in enumerate(parts) if type(part) is int}
-        self._positions = [found[index] for index in self._wanted]
+    def _prune(self, state: PyTree) -> None:
+        """Keep the state's structure, with each branch that has no wanted leaf cut off."""
+        wanted = set(self._wanted)
+
+        def has_nothing_wanted(branch: PyTree) -> bool:
+            return wanted.isdisjoint(tree_util.tree_leaves(branch))
+
+        tree_of_indices = self._checked_structure(state).unflatten(range(self._leaf_count))
+        parts, self._pruned = tree_util.tree_flatten(tree_of_indices, is_leaf=has_nothing_wanted)
+        positions = {part: position for position, part in enumerate(parts) if type(part) is int}
+        self._positions = [positions[index] for index in self._wanted]

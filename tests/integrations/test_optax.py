@@ -266,3 +266,123 @@ def test_the_wrong_logger_for_optax_names_the_right_one():
         lrlog.attach(optax.sgd(0.1))
     with lrlog.Recorder() as log, pytest.raises(TypeError, match="record them outside"):
         jax.jit(lambda rate: log.record(0, rate))(0.1)
+
+
+def test_a_resumed_run_that_dies_after_one_step_logs_only_that_update(warned):
+    start = train(injected(0.5), None, span=range(12))
+    start[1].hyperparams["learning_rate"] = jnp.asarray(0.25)
+    with StateRecorder(sink := lrlog.MemorySink(update_freq="batch")) as log:
+        weights, _ = train(injected(0.25), log, span=range(12, 13), start=start)
+        assert (log.step, log.last, log.latest) == (13, {"learning_rate": 0.25}, {})
+    assert pairs(sink.points) == [(12, -weights[12].item())]
+    assert ["nothing shows how many" in warning for warning in warned()] == [True]
+
+
+@pytest.mark.parametrize("per_call", [1, 4])
+@pytest.mark.parametrize("first", [8, 9, 10])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: optax.MultiSteps(inner, 2),
+        lambda inner: optax.MultiSteps(inner, 3),
+        lambda inner: optax.apply_if_finite(inner, 9),
+    ],
+    ids=["two batches", "three batches", "skips"],
+)
+def test_a_resume_with_a_new_rate_logs_no_update_of_the_run_before(wrap, first, per_call, request):
+    skipped = (2, 9, 12) if "skips" in request.node.name else ()
+
+    def updates_in(state):
+        return int(state.inner_state[1].count if skipped else state.gradient_step)
+
+    def sgd(rate):
+        return wrap(optax.sgd(optax.constant_schedule(rate)))
+
+    start = train(sgd(0.5), None, skipped, span=range(first))
+    before = updates_in(start[1])
+    with StateRecorder(sink := lrlog.MemorySink(update_freq="batch"), rate=0.25) as log:
+        _, state = train(sgd(0.25), log, skipped, per_call, range(first, first + 12), start)
+    made, logged = list(range(before, updates_in(state))), steps(sink.points)
+    assert logged == made[-len(logged) :]
+    assert len(made) - len(logged) <= (0 if per_call == 1 else 2)
+
+
+def test_a_single_scan_is_logged_whole_if_its_start_was_observed(warned):
+    optimizer = optax.sgd(RATE)
+    with StateRecorder(sink := lrlog.MemorySink(), rate=RATE) as log:
+        log.observe({"weights": jnp.zeros(BATCHES), "anywhere": [optimizer.init(jnp.zeros(1))]})
+        weights, _ = train(optimizer, log, per_call=BATCHES)
+    assert (values(sink.points), warned()) == (rates_of(weights), [])
+
+
+def test_a_checkpoint_that_is_loaded_on_the_way_takes_the_steps_back(warned):
+    with StateRecorder(sink := lrlog.MemorySink()) as log:
+        train(injected(), log, span=range(6))
+        start = train(injected(), None, span=range(2))
+        train(injected(), log, span=range(2, 4), start=start)
+    assert (steps(sink.points), warned()) == ([0, 1, 2, 3, 4, 5, 2, 3], [])
+
+
+def moves_under_a_plateau(optimizer, log):
+    weights = {"body": jnp.zeros(()), "head": jnp.zeros(())}
+    state, moves = optimizer.init(weights), {"body": [], "head": []}
+    for _ in range(5):
+        gradients = dict.fromkeys(weights, jnp.ones(()))
+        change, state = optimizer.update(gradients, state, weights, value=jnp.ones(()))
+        for name in moves:
+            moves[name].append(-change[name].item())
+        log.observe(state)
+    return moves
+
+
+@pytest.mark.parametrize("where", ["head", "all"])
+def test_a_plateau_scales_only_the_parts_that_it_acts_on(where):
+    plateau = optax.contrib.reduce_on_plateau(factor=0.5, patience=1)
+    head = optax.chain(injected(0.5), plateau) if where == "head" else injected(0.5)
+    labels = {"body": "body", "head": "head"}
+    optimizer = optax.multi_transform({"body": injected(0.25), "head": head}, labels)
+    if where == "all":
+        optimizer = optax.chain(optimizer, plateau)
+    with StateRecorder(sink := lrlog.MemorySink(update_freq="batch")) as log:
+        moves = moves_under_a_plateau(optimizer, log)
+    assert {name: values(sink.points, f"learning_rate/{name}") for name in moves} == moves
+    assert moves["head"][-1] < 0.5 and (moves["body"][-1] == 0.25) == (where == "head")
+
+
+def test_a_plateaus_own_count_is_not_taken_for_the_updates():
+    optimizer = optax.chain(optax.sgd(0.5), optax.contrib.reduce_on_plateau())
+    with StateRecorder(rate=0.5) as log, pytest.raises(TypeError, match="no count of updates"):
+        moves_under_a_plateau(optimizer, log)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "lrlog.integrations.optax.recorder.layouts_in",
+        "lrlog.integrations.optax.recorder.StateRecorder._schedule_info",
+        "lrlog.integrations.optax.picking.LeafPicker.pick",
+        "lrlog.integrations.optax.probe.OptaxProbe.see",
+        "lrlog.recording.recorder.Recorder.report_all",
+    ],
+)
+def test_an_error_within_lrlog_costs_one_warning(target, monkeypatch, warned):
+    def fail(*arguments, **keywords):
+        raise RuntimeError("injected")
+
+    monkeypatch.delenv("LRLOG_DEBUG")
+    monkeypatch.setattr(target, fail)
+    with StateRecorder(lrlog.MemorySink()) as log:
+        weights, _ = train(injected(0.5), log)
+    assert weights.tolist() == [-0.5] * BATCHES
+    assert ["injected" in warning for warning in warned()] == [True]
+
+
+def test_a_mistake_in_the_state_passes_the_guard(monkeypatch):
+    monkeypatch.delenv("LRLOG_DEBUG")
+    state = injected().init(jnp.zeros(1))
+    with StateRecorder() as log:
+        with pytest.raises(TypeError, match="outside jit"):
+            jax.jit(log.observe)(state)
+        log.observe(state)
+        with pytest.raises(ValueError, match="another structure"):
+            log.observe([state, state])
