@@ -46,7 +46,7 @@ class Row:
         launcher: The command that starts the worker which logs first.
         is_control: Whether both sides are bare, so that the true ratio is 1.
         update_seconds: Roughly how long an update takes, to turn a budget into a fit's length.
-        stretch_length: The updates in each turn.
+        stretch_length: The updates in each stretch.
         batch_size: The rows in a batch. By default, as many as make an update take 5 ms.
     """
 
@@ -67,7 +67,7 @@ def keras_row(backend: str, destination: str) -> Row:
     return Row(f"Keras on {backend}, {place}", "keras_fit", destination, {"KERAS_BACKEND": backend})
 
 
-FINE_TUNE = Row("", "fine_tune", update_seconds=0.3, stretch_length=1, batch_size=1)
+FINE_TUNE = Row("", "fine_tune", update_seconds=0.4, stretch_length=1, batch_size=1)
 
 ROWS = {
     "control": Row("Control: a bare torch loop on both sides", "torch_loop", is_control=True),

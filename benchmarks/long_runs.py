@@ -77,15 +77,18 @@ class Checkout:
 
         A child's peak memory is never below its parent's, so this script must import nothing large.
         """
-        process = subprocess.Popen(
-            [sys.executable, *arguments],
-            cwd=self.folder,
-            env=environment_for(self.folder, PYTHONPATH=str(self.source)),
-            stdout=subprocess.DEVNULL,
-        )
+        errors = self.folder / "errors.txt"
+        with errors.open("w") as stderr:
+            process = subprocess.Popen(
+                [sys.executable, *arguments],
+                cwd=self.folder,
+                env=environment_for(self.folder, PYTHONPATH=str(self.source)),
+                stdout=subprocess.DEVNULL,
+                stderr=stderr,
+            )
         _, status, usage = os.wait4(process.pid, 0)
         if status:
-            sys.exit(f"This job failed with the lrlog in {self.source}: {arguments}")
+            sys.exit(f"{arguments} failed with the lrlog in {self.source}:\n{errors.read_text()}")
         return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
     def run_command(self, name: str) -> Usage:

@@ -3,7 +3,7 @@
 A shared machine's speed drifts by far more than 1% from one second to the next. So each process
 makes a few updates, which is called a stretch, and then stops while the other makes as many. A
 stopped process runs none of its threads, so a logger's background work falls into its own
-stretches. This needs Linux.
+stretches. Where one update is long, a stretch is split into several turns. This needs Linux.
 
 `Worker` is the side of the measuring process. Run as a script, this file is the worker itself.
 """
@@ -20,6 +20,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from harness import environment_for
@@ -27,6 +28,10 @@ from harness import environment_for
 REQUEST_FILE = "request.json"
 RESULT_FILE = "result.json"
 OUTPUT_FILE = "output.txt"
+
+# By default, glibc gives large tensors back to the system after each update. On a virtual machine,
+# getting them again can take longer than the update itself, and that time varies widely.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Request:
         is_logged: Whether lrlog takes part. The fit is otherwise the same.
         updates: How many updates to make.
         schedule_length: The updates over which the rate decays. A warm-up fit ends sooner.
-        stretch_length: The updates in each turn.
+        stretch_length: The updates in each stretch.
         batch_size: The rows in a batch, which decide how long an update takes.
     """
 
@@ -50,8 +55,15 @@ class Request:
     batch_size: int
 
 
+class TurnEnd(NamedTuple):
+    """The stretch that a turn was part of, and when it ended. All processes share that clock."""
+
+    stretch: int
+    time: float
+
+
 class Worker:
-    """A process that runs a workload's fits, one stretch at a time.
+    """A process that runs a workload's fits, one turn at a time.
 
     Args:
         workload: The name of a module in `workloads`.
@@ -65,13 +77,13 @@ class Worker:
     ) -> None:
         self.folder = folder
         self._children: list[psutil.Process] = []  # W&B works in a process of its own.
-        self._stretch_starts: list[float] = []
+        self._turn_starts: list[float] = []
         folder.mkdir()
         with (folder / OUTPUT_FILE).open("w") as output:
             self._process = subprocess.Popen(
                 [*launcher, Path(__file__).resolve(), workload],
                 cwd=folder,
-                env=environment_for(folder, **variables),
+                env=environment_for(folder, **KEEP_FREED_MEMORY, **variables),
                 stdout=output,
                 stderr=output,
             )
@@ -100,18 +112,21 @@ class Worker:
         self._run_until_stopped()
         self._children = psutil.Process(self._process.pid).children(recursive=True)
         self._signal_children(signal.SIGSTOP)
-        self._stretch_starts = []
+        self._turn_starts = []
 
-    def run_stretch(self) -> None:
+    def run_turn(self) -> None:
         """Give the process one turn."""
         # The start is read here, because a background thread might run before the worker can.
-        self._stretch_starts.append(time.perf_counter())
+        self._turn_starts.append(time.perf_counter())
         self._run_until_stopped()
 
     def stretch_seconds(self) -> list[float]:
         """Return how long each stretch of the finished fit took."""
-        ends = json.loads((self.folder / RESULT_FILE).read_text())
-        return [end - start for start, end in zip(self._stretch_starts, ends, strict=True)]
+        ends = [TurnEnd(*end) for end in json.loads((self.folder / RESULT_FILE).read_text())]
+        seconds = [0.0] * (ends[-1].stretch + 1)
+        for start, end in zip(self._turn_starts, ends, strict=True):
+            seconds[end.stretch] += end.time - start
+        return seconds
 
     def close(self) -> None:
         """End the process and its children."""
@@ -136,15 +151,15 @@ def take_turns(workers: Sequence[Worker], requests: Sequence[Request]) -> list[l
         worker.prepare(request)
     while not workers[0].has_finished:
         for worker in workers:
-            worker.run_stretch()
+            worker.run_turn()
     return [worker.stretch_seconds() for worker in workers]
 
 
 class Stopwatch:
-    """Times a fit within a worker, and stops the process between stretches."""
+    """Times a fit within a worker, and stops the process between turns."""
 
     def __init__(self) -> None:
-        self.stretch_ends: list[float] = []  # By `perf_counter`, which all processes share.
+        self.turn_ends: list[TurnEnd] = []
         self._stretch_length = 1
         self._updates = 0
         self._wait_for_device: Callable[[], object] | None = None
@@ -160,23 +175,27 @@ class Stopwatch:
         Args:
             request: The fit that the block runs.
             wait_for_device: For a framework that computes asynchronously, a function that returns
-                when the updates so far are done. It is called at the end of each stretch.
+                when the updates so far are done. It is called at the end of each turn.
         """
-        self.stretch_ends = []
+        self.turn_ends = []
         self._stretch_length = request.stretch_length
         self._updates = 0
         self._wait_for_device = wait_for_device
         gc.collect()  # Both sides begin equally far from the next full collection.
         self.stop_process()
         yield
-        self._end_stretch()
+        self._note_end_of_turn()
 
     def begin_update(self) -> None:
-        """Count an update that is about to begin, and first give up the turn if that is over."""
+        """Count an update that is about to begin, and first end the turn if a stretch is over."""
         if self._updates and self._updates % self._stretch_length == 0:
-            self._end_stretch()
-            self.stop_process()
+            self.end_turn()
         self._updates += 1
+
+    def end_turn(self) -> None:
+        """Let the other worker run. Both must call this at the same places in their fits."""
+        self._note_end_of_turn()
+        self.stop_process()
 
     def running_time(self) -> float:
         """Return the time on a clock that stands still while the process is stopped."""
@@ -197,10 +216,11 @@ class Stopwatch:
         self._seconds_stopped = time.perf_counter() - stopped_at
         self._stopped_at = None
 
-    def _end_stretch(self) -> None:
+    def _note_end_of_turn(self) -> None:
         if self._wait_for_device:
             self._wait_for_device()
-        self.stretch_ends.append(time.perf_counter())
+        stretch = (self._updates - 1) // self._stretch_length
+        self.turn_ends.append(TurnEnd(stretch, time.perf_counter()))
 
 
 def serve(workload_name: str) -> None:
@@ -214,7 +234,7 @@ def serve(workload_name: str) -> None:
         stopwatch.stop_process()
         request = Request(**json.loads(Path(REQUEST_FILE).read_text()))
         workload.fit(request, stopwatch)
-        Path(RESULT_FILE).write_text(json.dumps(stopwatch.stretch_ends))
+        Path(RESULT_FILE).write_text(json.dumps(stopwatch.turn_ends))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 The first use downloads the model, which is 350 MB.
 """
 
+import contextlib
 import os
 import pydoc_data.topics
 
@@ -41,6 +42,21 @@ def switch_autolog(is_logged):
         autolog.close()
 
 
+@contextlib.contextmanager
+def short_turns(stopwatch):
+    """End a turn at each block, in both passes. A machine's speed drifts within one update."""
+
+    def end_turn(*hook_arguments):
+        stopwatch.end_turn()
+
+    with contextlib.ExitStack() as hooks:
+        for block in [*model.transformer.h, model.transformer.ln_f]:
+            first_weight = next(block.parameters())
+            hooks.enter_context(block.register_forward_pre_hook(end_turn))
+            hooks.enter_context(first_weight.register_post_accumulate_grad_hook(end_turn))
+        yield
+
+
 def fit(request, stopwatch):
     """Run one fit."""
     texts = [TEXT] * request.batch_size
@@ -48,7 +64,7 @@ def fit(request, stopwatch):
     batch = {"input_ids": tokens.input_ids, "labels": tokens.input_ids}
     trainer = make_trainer(model, batch, request, stopwatch)
 
-    with stopwatch.timing(request):
+    with short_turns(stopwatch), stopwatch.timing(request):
         if request.destination == "autolog":
             switch_autolog(request.is_logged)
         elif request.is_logged:
