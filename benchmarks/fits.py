@@ -84,9 +84,9 @@ ROWS = {
     "keras-torch-writer": keras_row("torch", "writer"),
     "optax": Row("optax, `TensorBoardSink`", "optax_loop"),
     "trackers": Row("A torch loop, three trackers, MLflow on SQLite", "torch_loop", "trackers"),
-    "distilgpt2": replace(FINE_TUNE, label="distilgpt2, the callback", destination="callback"),
+    "distilgpt2": replace(FINE_TUNE, label="distilgpt2, the callback"),
     "distilgpt2-run": replace(
-        FINE_TUNE, label="distilgpt2, `lrlog run`", destination="autolog", launcher=LRLOG_RUN
+        FINE_TUNE, label="distilgpt2, `lrlog run`", destination="writer", launcher=LRLOG_RUN
     ),
 }
 

@@ -1,6 +1,6 @@
-"""A fine-tune of distilgpt2 with the Trainer. Its destinations are "callback" and "autolog".
+"""A fine-tune of distilgpt2 with the Trainer. The first use downloads the model, which is 350 MB.
 
-The first use downloads the model, which is 350 MB.
+Its destinations are "sink", through the callback, and "writer", which `lrlog run` follows.
 """
 
 import contextlib
@@ -29,17 +29,16 @@ def lrlog_callback():
     return LearningRateLoggingCallback(lrlog.TensorBoardSink("tensorboard"))
 
 
-def switch_autolog(is_logged):
-    """Turn autologging on or off, so that the two workers can swap roles.
+def train_with_autolog(trainer):
+    """Train under autologging, and turn that off afterwards, so that the workers can swap roles.
 
-    The worker that `lrlog run` started logs first, and turns it off for its bare fit. The other
-    worker logs second, by calling `lrlog.autolog`, which is what `lrlog run` does for a script.
+    The worker that `lrlog run` started logs first. The other worker logs second, by calling
+    `lrlog.autolog`, which is what `lrlog run` does for a script.
     """
-    if is_logged == IS_UNDER_LRLOG_RUN:
-        return
-    autolog = lrlog.autolog()  # This replaces the one from `lrlog run`.
-    if not is_logged:
-        autolog.close()
+    if not IS_UNDER_LRLOG_RUN:
+        lrlog.autolog()
+    trainer.train()
+    lrlog.autolog().close()  # A new call closes the one before, as the end of the script would.
 
 
 @contextlib.contextmanager
@@ -65,8 +64,10 @@ def fit(request, stopwatch):
     trainer = make_trainer(model, batch, request, stopwatch)
 
     with short_turns(stopwatch), stopwatch.timing(request):
-        if request.destination == "autolog":
-            switch_autolog(request.is_logged)
-        elif request.is_logged:
+        if not request.is_logged:
+            trainer.train()
+        elif request.destination == "writer":
+            train_with_autolog(trainer)
+        else:
             trainer.add_callback(lrlog_callback())
-        trainer.train()
+            trainer.train()
