@@ -192,13 +192,14 @@ class Rule:
     def restart(self, step: int) -> list[Point]:
         """Go on from `step` after a resume, and return what the chart needs of the time before."""
         points = []
-        if self._latest is None or self._latest.step < step:
+        if self._latest is not None and self._latest.step < step:
             points += self.end_line()
         elif self._line is not None:
             # The point at which the line through `step` ended now belongs to an abandoned attempt.
             value = self._line.go_back_to(step)
             if value is not None:
-                points.append(self._latest._replace(step=step - 1, value=value, epoch=None))
+                newest = self._latest or self._line.start
+                points.append(newest._replace(step=step - 1, value=value, epoch=None))
         self._latest = None
         self._recorded = None
         self._next_multiple = -1
@@ -229,6 +230,9 @@ class _Line:
 
     Each update allows a range of slopes: those that pass within `SHAPE_ERROR` of it. The line may
     end at an update if the slope to it lies within the ranges of all the updates before.
+
+    Attributes:
+        start: The recorded point at which it begins.
     """
 
     _ERROR = 0.99 * SHAPE_ERROR  # This leaves room for the rounding of a tracker's float32.
@@ -237,7 +241,7 @@ class _Line:
     )
 
     def __init__(self) -> None:
-        self._start = Point(0, "", math.nan, 0.0, None)
+        self.start = Point(0, "", math.nan, 0.0, None)
         self._lowest_slope = -math.inf
         self._highest_slope = math.inf
         self._passed_steps = array("q")
@@ -245,7 +249,7 @@ class _Line:
 
     def start_at(self, point: Point) -> None:
         """Begin a new line at a recorded point."""
-        self._start = point
+        self.start = point
         self._lowest_slope = -math.inf
         self._highest_slope = math.inf
         if self._passed_steps and self._passed_steps[-1] == point.step:
@@ -254,9 +258,9 @@ class _Line:
 
     def extend_to(self, update: Point) -> bool:
         """Let the line end at this update, and return whether it then still fits those before."""
-        distance = update.step - self._start.step
-        is_level = _is_same(update.value, self._start.value)
-        slope = 0.0 if is_level else (update.value - self._start.value) / distance
+        distance = update.step - self.start.step
+        is_level = _is_same(update.value, self.start.value)
+        slope = 0.0 if is_level else (update.value - self.start.value) / distance
         if not math.isfinite(slope):
             # No line leads to or from NaN or infinity, so the next update must start a new one.
             self._lowest_slope = math.inf

@@ -235,3 +235,15 @@ def test_a_constant_rate_is_a_line_across_the_window():
         for step in range(600):
             log.record(step, 0.5)
     assert steps(lrlog.read(log.journal)) == [step for step in AUTO if 150 <= step < 450]
+
+
+def test_shape_takes_no_point_from_an_attempt_that_left_the_window_and_was_abandoned():
+    curve = {}
+    sink = lrlog.MemorySink(on_change="shape")
+    with lrlog.Recorder(sink, end_step=100, journal=False, checks=False) as log:
+        for span, rate in ((range(150), 0.1), (range(50, 80), 0.2), (range(70, 90), 0.3)):
+            for step in span:
+                curve[step] = rate
+                log.record(step, rate)
+    expected = [(step, curve[step]) for step in (0, 49, 50, 69, 70, 89)]
+    assert pairs(lrlog.read(sink)) == expected
