@@ -102,7 +102,8 @@ class JournalWriter:
             self._latest_lines[line.tag] = line
         if self._size is not None and size_before > self._size:
             self._has_other_writer = True
-            self._warn_if_blended(range(self._size, size_before))
+            with contextlib.suppress(OSError):  # To raise now would have the lines written again.
+                self._warn_if_blended(range(self._size, size_before))
         self._size = size_before + len(data)
         self._last_line = lines[-1] if lines else self._last_line
         self._last_data = data

@@ -203,3 +203,21 @@ def test_at_gives_the_journals_that_an_address_names():
     Path("runs/other.jsonl").write_text('{"loss": 1}\n')
     for address in ("runs", "runs/a.jsonl"):
         assert [sink.path for sink in lrlog.JournalSink.at(address)] == [log.journal]
+
+
+def test_a_failure_to_look_at_another_writers_lines_repeats_no_point(monkeypatch):
+    def open_unless_reading(path, mode="r", **options):
+        if mode == "rb":
+            monkeypatch.setattr(Path, "open", real_open)
+            raise OSError("Stale file handle")
+        return real_open(path, mode, **options)
+
+    real_open = Path.open
+    with lrlog.Recorder([], journal="run.jsonl", checks=False) as log:
+        log.record(0, 0.5)
+        log.flush()
+        lrlog.JournalSink("run.jsonl").write([lrlog.Point(7, "other", 0.1, 0.0, 0)])
+        monkeypatch.setattr(Path, "open", open_unless_reading)
+        log.record(1, 0.25)
+    assert Path.open is real_open
+    assert pd.read_json("run.jsonl", lines=True).step.tolist() == [0, 7, 1]
