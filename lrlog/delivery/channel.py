@@ -215,8 +215,8 @@ class Channel:
         if queued > MAX_QUEUED:
             if not self._dropped and not self._is_refused:
                 log.warning(
-                    "%r is too far behind, so lrlog is dropping its oldest points. The journal "
-                    "still gets them.",
+                    "%r is too far behind, so lrlog is dropping its oldest points. Any other "
+                    "sink or journal still gets them.",
                     self.sink,
                 )
             self._dropped += queued - MAX_QUEUED
@@ -245,14 +245,14 @@ class Channel:
             self._note_failure(error)
             return False
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and not self._has_thread:
-                # Nothing shows whether the sink took this update, and it must not arrive twice.
-                self._batch = ()
+            # On the training thread, these come from Ctrl-C or from the user's signal handler.
+            if isinstance(error, KeyboardInterrupt | SystemExit) and not self._has_thread:
                 self.alarm.ring_within(0)
                 raise
             self._refuse(f"It raised {error!r}.")
         else:
-            self.problem = None
+            if not self._is_refused:  # Another logger's `begin` may have failed meanwhile.
+                self.problem = None
         return True
 
     def _write_queued(self) -> None:
@@ -265,7 +265,16 @@ class Channel:
             if not self._batch:
                 self._batch = self._take_batch(remaining)
                 remaining -= len(self._batch)
-            self.sink.write(self._batch)
+            batch = self._batch
+            if not self._has_thread:
+                # A signal handler may interrupt the write, to exit or to flush. Nothing then shows
+                # whether the sink has taken the batch, and it must not arrive twice.
+                self._batch = ()
+            try:
+                self.sink.write(batch)
+            except Exception:
+                self._batch = batch
+                raise
             self._batch = ()
 
     def _take_batch(self, most: int) -> list[Point]:

@@ -488,3 +488,54 @@ def test_a_stuck_local_sink_does_not_stop_a_loop_that_outruns_it(monkeypatch):
         assert not sink.points
         released.set()
     assert steps(sink.points) == list(range(1000))
+
+
+class Signalled(lrlog.MemorySink):
+    """A sink without a thread, which gets SIGTERM just after it has stored update 2."""
+
+    thread_safe, interval = False, 1e-9
+
+    def write(self, points):
+        super().write(points)
+        if len(self.points) == 3:
+            signal.raise_signal(signal.SIGTERM)
+
+
+@pytest.fixture
+def on_sigterm():
+    earlier = signal.getsignal(signal.SIGTERM)
+    yield lambda handler: signal.signal(signal.SIGTERM, lambda *arguments: handler())
+    signal.signal(signal.SIGTERM, earlier)
+
+
+def test_a_signal_handler_may_exit_during_a_write_on_the_training_thread(on_sigterm, warned):
+    on_sigterm(sys.exit)
+    with pytest.raises(SystemExit), lrlog.Recorder(sink := Signalled()) as log:
+        record(log, range(5))
+    assert (steps(sink.points), warned()) == ([0, 1, 2], [])
+
+
+def test_a_signal_handler_may_flush_during_a_write_on_the_training_thread(on_sigterm):
+    with lrlog.Recorder(sink := Signalled()) as log:
+        on_sigterm(log.flush)
+        record(log, range(5))
+    assert steps(sink.points) == [0, 1, 2, 3, 4]
+
+
+def test_a_write_that_ends_well_does_not_hide_that_the_sink_was_refused_meanwhile():
+    class Picky(lrlog.MemorySink):
+        def begin_run(self, run):
+            if run.tag == "b":
+                raise ValueError("one logger only")
+
+        def write(self, points):
+            is_writing.set()
+            released.wait(60)
+
+    is_writing, released, sink = threading.Event(), threading.Event(), Picky()
+    with lrlog.Recorder(sink, tag="a") as a, lrlog.Recorder(sink, tag="b") as b:
+        a.record(0, 0.1)
+        assert is_writing.wait(60)
+        b.record(0, 0.2)
+        released.set()
+        assert not b.flush()
