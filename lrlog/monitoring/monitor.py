@@ -123,16 +123,19 @@ class Monitor:
 
     def flush(self) -> None:
         """Bring the plans and the findings up to date."""
-        with self._lock:
-            self._planner.catch_up(_PLAN_AT_CLOSE)
-            self.check()
+        # A user's schedule may hang in the background, and must not hang `flush` too.
+        if self._lock.acquire(timeout=_LOCK_TIMEOUT):
+            try:
+                self._planner.catch_up(_PLAN_AT_CLOSE)
+                self.check()
+            finally:
+                self._lock.release()
 
     def stop(self, is_finished: bool) -> None:
         """End the thread, and check for the last time. `is_finished` is False after a crash."""
         self._is_stopped = True
         self._alarm.ring_within(0)
-        # A user's schedule may hang in the background, and must not hang `close` too.
-        if self._lock.acquire(timeout=_LOCK_TIMEOUT):
+        if self._lock.acquire(timeout=_LOCK_TIMEOUT):  # As in `flush`, a schedule may hang.
             try:
                 if is_finished:
                     self._planner.catch_up(_PLAN_AT_CLOSE)

@@ -1,6 +1,7 @@
 import dataclasses
 import gc
 import json
+import threading
 import tracemalloc
 
 import numpy as np
@@ -267,3 +268,23 @@ def test_a_step_that_no_tracker_could_store_is_refused():
     with pytest.raises(ValueError, match="within 64 bits"):
         lrlog.Options(step=2**63)
     assert steps(sink.points) == [0]
+
+
+def test_a_schedule_that_hangs_while_it_is_planned_does_not_hang_flush(monkeypatch):
+    def schedule(step):
+        if threading.current_thread() is not threading.main_thread() and not is_hanging.is_set():
+            is_hanging.set()
+            released.wait(20)
+            is_over.set()
+        return 0.1
+
+    is_hanging, released, is_over = threading.Event(), threading.Event(), threading.Event()
+    monkeypatch.setattr("lrlog.monitoring.planner._SECONDS_IF_ASKED", 0)
+    monkeypatch.setattr("lrlog.monitoring.monitor._LOCK_TIMEOUT", 0.05)
+    sink = lrlog.MemorySink()
+    with lrlog.Recorder(sink, schedule=schedule, plan=True, total_steps=100) as log:
+        log.record(0)
+        assert is_hanging.wait(60)
+        assert log.flush() and not is_over.is_set()
+        assert pairs(sink.points) == [(0, 0.1)]
+        released.set()
