@@ -76,6 +76,9 @@ class TorchProbe(Probe):
         self._has_pre_hook = self.reader.is_before_update or _may_call_hooks_twice(optimizer)
         self._is_in_update = False
         self._slices = zero.Slices()
+        # Where a finding may stop the run, each update is reported within its own step. Otherwise
+        # a rank that saves a checkpoint would read it early, and stop alone.
+        self._waits_for_device = "raise" in options.actions.values()
         self._early_values: RawValues = {}
         self._layer_rates: Sequence[tuple[list[str], torch.Tensor]] = ()
 
@@ -187,7 +190,7 @@ class TorchProbe(Probe):
                 return
             numbers = [is_skipped, *values.values()]
             self.adapter.defer(_DeviceReading(self, list(values), devices.HostCopy(numbers)))
-            if not any(map(devices.is_remote, numbers)):
+            if self._waits_for_device or not any(map(devices.is_remote, numbers)):
                 self.adapter.read_pending(wait=True)
 
     def finish_update(self, values: Values) -> None:

@@ -477,3 +477,22 @@ def test_a_rate_on_any_other_device_is_not_read_within_its_update():
         optimizer.state[weight] = {name: torch.zeros((), device="meta") for name in ("step", "eta")}
     rate = lrlog.integrations.torch.rates._asgd(optimizer, optimizer.param_groups[0])
     assert devices.is_remote(rate) and devices.HostCopy([rate]).is_ready()
+
+
+def test_a_rank_that_saves_checkpoints_stops_at_the_same_update_as_the_others(monkeypatch):
+    def place_of_error(saves):
+        weight, optimizer = one_weight(torch.tensor(0.1))
+        optimizer.param_groups[0]["lr"].fill_(-1)
+        with lrlog.attach(optimizer, [], checks="raise") as log:
+            for step in range(30):
+                try:
+                    update(weight, optimizer)
+                except lrlog.ScheduleError:
+                    return step, log.step
+                if saves:
+                    optimizer.state_dict()
+        pytest.fail("The run was not stopped.")
+
+    on_the_host = place_of_error(saves=False)
+    monkeypatch.setattr(devices, "is_remote", torch.is_tensor)
+    assert place_of_error(saves=True) == place_of_error(saves=False) == on_the_host
