@@ -118,8 +118,8 @@ class LoggingCallback:
         """Deliver what is left and close the sinks, as the end of training does."""
         if not self._recorder:
             return True
-        is_models_latest_fit = _latest_fits.get(self._model_id or 0) == weakref.ref(self._recorder)
-        if self._model_id and is_models_latest_fit:
+        # Leave the model's entry alone if another callback has begun a later fit of it.
+        if self._model_id and _latest_fits.get(self._model_id) == weakref.ref(self._recorder):
             _latest_fits[self._model_id] = self._recorder.step
         return self._recorder.close(timeout)
 
@@ -197,6 +197,7 @@ class LoggingCallback:
         recorder = self._recorder
         if not recorder or recorder.has_updates or recorder.is_excused or self._guard.has_warned:
             return
+        # Unlike `has_updates`, `last` waits for numbers that are still on a device.
         if steps >= patience(scales_loss) and not recorder.last:
             recorder.leave_out(self._options.tag, _NO_UPDATE.format(which="first", steps=steps))
 

@@ -55,6 +55,7 @@ def adapters_to_attach(optimizers: Any, options: Options) -> list[TorchAdapter]:
         for adapter in adapters
         for index, group in enumerate(adapter.probe.groups)
     )
+    # If one optimizer has made updates, this is a resume for those that keep no count too.
     has_any_count = any(adapter.count for adapter in adapters)
     for adapter in adapters:
         probe = adapter.probe
@@ -73,7 +74,8 @@ def place_in_fit(adapter: TorchAdapter, trainers_count: int, steps_so_far: int) 
             with this fit goes on from there.
     """
     own_count = adapter.count or trainers_count
-    offset = first_group(adapter.probe.groups).get(OFFSET, 0 if own_count else steps_so_far)
+    default_offset = 0 if own_count else steps_so_far
+    offset = first_group(adapter.probe.groups).get(OFFSET, default_offset)
     adapter.place_in_run(own_count, offset, _is_new(adapter))
 
 

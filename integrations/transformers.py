@@ -34,9 +34,14 @@ class _Training:
     updates_seen: int = 0
     step_of_last_update: int = 0
 
+    @property
+    def updates(self) -> int:
+        """The sum of the optimizers' counts."""
+        return sum(adapter.count for adapter in self.adapters)
+
     def idle_steps(self, global_step: int) -> int:
         """Return how many steps have passed since the optimizer last made an update."""
-        updates = sum(adapter.count for adapter in self.adapters)
+        updates = self.updates
         if updates != self.updates_seen:
             self.updates_seen = updates
             self.step_of_last_update = global_step
@@ -58,7 +63,7 @@ class LearningRateLoggingCallback(LoggingCallback, TrainerCallback):
             callbacks = all_callbacks(self)
             make_adapters = functools.partial(self._make_adapters, args, state, objects, callbacks)
             self._begin_fit(objects["model"], make_adapters, callbacks, state.is_world_process_zero)
-            self._training.idle_steps(state.global_step)
+            self._training.updates_seen = self._training.updates
 
     def on_epoch_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
@@ -152,12 +157,13 @@ def _run_length(state: TrainerState, epoch_length: int | None, offset: int, step
     The Trainer's `global_step` counts skipped updates too, and begins again with each `train()`.
     """
     shift = state.global_step - step
+    own_count = step - offset
     return RunLength(
         steps_per_epoch=epoch_length,
         total_steps=state.max_steps - shift,
         epoch_shift=shift,
         count_shift=-offset,
-        carried=max(-shift - offset, 0),
+        carried=max(own_count - state.global_step, 0),
     )
 
 

@@ -101,7 +101,7 @@ class Options:
         if isinstance(self.plan, str | numbers.Number) and not isinstance(self.plan, bool):
             raise FieldError("plan", "True, False or, for attach, a scheduler", self.plan)
         self.extras = _as_names("extra", self.extras, EXTRAS)
-        _actions_of(self.checks)
+        _actions_of(self.checks)  # This raises for an unknown code or action.
         flag("progress", self.progress)
 
     def _check_driving(self) -> None:
@@ -136,7 +136,7 @@ def _actions_of(checks: Checks) -> dict[str, str]:
         chosen = {"default": "warn" if checks else "ignore"}
     elif isinstance(checks, Mapping):
         chosen = dict(checks)
-    elif isinstance(checks, str) and checks not in CODES:
+    elif isinstance(checks, str) and checks not in CODES:  # It is an action, such as "raise".
         chosen = {"default": checks}
     else:  # These are the codes to ignore.
         chosen = dict.fromkeys(_as_names("check", checks, CODES), "ignore")

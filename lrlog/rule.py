@@ -16,9 +16,10 @@ OnChange = bool | float | Literal["shape"]
 # Under on_change="shape", straight lines between the points stay this close to each true value.
 SHAPE_ERROR = 0.01
 
-# update_freq="auto" records the multiples of the second number below the step that the first
-# gives. Dashboards smooth and sample by point, so a flat stretch needs points too. An interval
-# that went on growing would draw the end of a warmup badly (tests/test_default_chart.py).
+# The pairs of (end, interval) for update_freq="auto": below step 200 it records every update, below
+# 500 every second one, and so on. Dashboards smooth and sample by point, so a flat stretch needs
+# points too. An interval that went on growing would draw the end of a warmup badly
+# (tests/test_default_chart.py).
 _AUTO_INTERVALS = ((200, 1), (500, 2), (1000, 5), (math.inf, 10))
 
 
@@ -58,7 +59,8 @@ class Cadence:
         interval = self.interval_at(step)
         if interval is None:
             return math.inf
-        return step + -step % interval
+        steps_to_go = -step % interval
+        return step + steps_to_go
 
     @property
     def when_sampled(self) -> "Cadence":
@@ -158,6 +160,7 @@ class Rule:
         elif self._line is not None:
             is_due = False
             if not self._line.extend_to(update):
+                # The line ends at the update before, and this one is the first on a new line.
                 points += self.record_latest()
                 self._line.extend_to(update)
         else:
@@ -210,10 +213,9 @@ class Rule:
             return False
         if math.isnan(value):
             return not math.isnan(recorded)
-        if not self._tolerance or math.isinf(recorded):
+        if not self._tolerance or not math.isfinite(recorded):
             return True
-        is_small = abs(value - recorded) <= self._tolerance * abs(recorded)
-        return not is_small
+        return abs(value - recorded) > self._tolerance * abs(recorded)
 
     def _is_multiple(self, step: int) -> bool:
         if step > self._next_multiple:
@@ -236,9 +238,9 @@ class _Line:
     """
 
     _ERROR = 0.99 * SHAPE_ERROR  # This leaves room for the rounding of a tracker's float32.
-    _REMEMBERED = (
-        20_000  # Updates without a point. A resume rarely goes back further in one process.
-    )
+    # It keeps at least this many updates that got no point, for `go_back_to`. A resume rarely goes
+    # back further in one process.
+    _REMEMBERED = 20_000
 
     def __init__(self) -> None:
         self.start = Point(0, "", math.nan, 0.0, None)
@@ -275,7 +277,7 @@ class _Line:
         return True
 
     def go_back_to(self, step: int) -> float | None:
-        """Forget the updates from `step` on, and return the value before if that has no point."""
+        """Forget the updates from `step` on, and return the value at `step - 1` if unrecorded."""
         index = bisect_left(self._passed_steps, step - 1)
         is_known = index < len(self._passed_steps) and self._passed_steps[index] == step - 1
         value = self._passed_values[index] if is_known else None

@@ -103,7 +103,8 @@ class LearningRateLoggingCallback(LoggingCallback, Callback):
 
 
 def _may_skip_updates(trainer: "Trainer") -> bool:
-    return "16" in trainer.precision or not trainer.lightning_module.automatic_optimization
+    may_scale_loss = "16" in trainer.precision
+    return may_scale_loss or not trainer.lightning_module.automatic_optimization
 
 
 def _logs_next(trainer: "Trainer") -> bool:

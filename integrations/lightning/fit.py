@@ -53,6 +53,7 @@ class LightningFit:
         self._optimizers = list(trainer.optimizers)
         adapters = torch_adapters.adapters_for(self._optimizers, options)
         if self.adapters:
+            # There may be more optimizers now, and each needs a count to go on from.
             for adapter, earlier in zip(adapters, itertools.cycle(self.adapters)):
                 torch_adapters.place_after(adapter, earlier)
         else:

@@ -51,9 +51,10 @@ class LengthEstimate:
         self._length = RunLength()
 
     def __call__(self, step: int) -> RunLength:
-        """Return the estimate. A batch's further updates keep what its first one found."""
+        """Return the estimate. Under manual optimization, it is made once for each batch."""
         batch = self._loop.total_batch_idx
-        if batch != self._batch or batch < 0 or self._is_automatic:
+        is_same_batch = batch >= 0 and batch == self._batch
+        if self._is_automatic or not is_same_batch:
             self._batch = batch
             self._length = self._estimate(step)
         return self._length

@@ -34,7 +34,7 @@ class Driver:
         self.multipliers: list[Multiplier] = []
         self.group_rates: list[Rate] = []
         self._mults: list[float | None] = []  # Each group's "lr_mult", as it was last seen.
-        self._marks: list[object] = []  # Each group's `_mark` as it was left, or None.
+        self._marks: list[object] = []  # The `_fingerprint` of each rate that it wrote, or None.
         self._sharing: dict[int, int] = {}  # From a group to an earlier one with the same tensor.
 
     def adopt(self, groups: Sequence[Group], saved_rates: Sequence[float | None] = ()) -> None:
@@ -44,7 +44,8 @@ class Driver:
         # so far then stay, unless the loaded rates can tell the right ones.
         has_lost_keys = len(groups) == len(self.multipliers) and not any(map(is_marked, groups))
         rates_tell_nothing = self.bound.relative or not any(group["lr"] for group in groups)
-        if not (has_lost_keys and rates_tell_nothing):
+        keeps_multipliers = has_lost_keys and rates_tell_nothing
+        if not keeps_multipliers:
             self.multipliers = multipliers_of(groups, saved_rates)
         if any(map(is_marked, groups)):
             self.store(groups)
@@ -53,7 +54,7 @@ class Driver:
         self.accept_any_rates()
 
     def accept_any_rates(self) -> None:
-        """Do not take the rates that the next `write` finds for a second owner's."""
+        """Have the next `write` report no second owner, whatever rates it finds."""
         self._marks = [None] * len(self.multipliers)
 
     def store(self, groups: Sequence[Group]) -> None:
@@ -95,13 +96,13 @@ class Driver:
                 if self.group_rates[index] != self.group_rates[self._sharing[index]]:
                     group["lr"] = current.clone().fill_(rate)
                 continue
-            if self._marks[index] is not None and _mark(current) != self._marks[index]:
+            if self._marks[index] is not None and _fingerprint(current) != self._marks[index]:
                 is_contested = True
             if is_tensor:
                 current.fill_(rate)  # A compiled step reads this very tensor.
             else:
                 group["lr"] = rate
-            self._marks[index] = _mark(group["lr"])
+            self._marks[index] = _fingerprint(group["lr"])
         return is_contested
 
     def _shares_tensor(self, groups: Sequence[Group], index: int) -> bool:
@@ -133,7 +134,7 @@ class Driver:
                 self._sharing[index] = first
 
 
-def _mark(rate: float | torch.Tensor) -> object:
+def _fingerprint(rate: float | torch.Tensor) -> object:
     """Return something that changes when the rate does, without a wait for its device."""
     if type(rate) is float or not isinstance(rate, torch.Tensor):
         return rate

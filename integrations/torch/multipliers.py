@@ -78,7 +78,7 @@ def multiplier_of_new(
     for original, source in zip(groups, multipliers, strict=False):
         if (source.start, source.mult) == (multiplier.start, multiplier.mult):
             original_rate = float(original["lr"])
-            ratio = 1.0
+            ratio = 1.0  # This holds if both are at 0, as at the start of a warmup.
             if original_rate or group["lr"]:
                 ratio = float(group["lr"]) / (original_rate or source.start or 1)
             given = None if source.given is None else source.given * ratio

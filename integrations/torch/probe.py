@@ -184,11 +184,12 @@ class TorchProbe(Probe):
             if self.reader.has_layer_rates:
                 self._layer_rates = optimizer.latest_rates
             # GradScaler steps a fused optimizer even to skip, and says so only in this tensor.
-            is_skipped = getattr(optimizer, "found_inf", None)
-            if is_skipped is None and set(map(type, values.values())) == {float}:
+            skip_flag = getattr(optimizer, "found_inf", None)
+            are_all_floats = set(map(type, values.values())) == {float}
+            if skip_flag is None and are_all_floats:
                 self.finish_update(values)
                 return
-            numbers = [is_skipped, *values.values()]
+            numbers = [skip_flag, *values.values()]
             self.adapter.defer(_DeviceReading(self, list(values), devices.HostCopy(numbers)))
             if self._waits_for_device or not any(map(devices.is_remote, numbers)):
                 self.adapter.read_pending(wait=True)
@@ -225,6 +226,7 @@ class TorchProbe(Probe):
         self.adapter.read_pending(wait=True)
         if groups is not self.groups or self._parts:
             self._notice_new_groups(optimizer, updates_since=int(is_made))
+        # ZeRO makes several calls for one update, of which only the first counts.
         return "deepspeed" not in sys.modules or self._slices.begins_update(groups)
 
     def _read(self, optimizer: Optimizer) -> RawValues:
@@ -295,7 +297,9 @@ class TorchProbe(Probe):
         is_known = any(groups[0] is group for group in self.groups)
         if not is_known and counting.restored_count(optimizer, groups) is not None:
             self._resume(optimizer, groups, updates_since)
-        elif not (is_known and len(groups) == 1 and zero.is_stepping()):
+            return
+        is_slice_of_zero = is_known and len(groups) == 1 and zero.is_stepping()
+        if not is_slice_of_zero:
             self.groups = groups
 
     def _live_groups(self, optimizer: Any) -> list[Group]:
@@ -318,7 +322,8 @@ class TorchProbe(Probe):
             self._warn_of_lost_count()
         saved_rates = checkpoints.take_saved_rates(groups)
         state = LoadedState.take_from(groups, checkpoints.rates_of(groups))
-        self.loaded_state = state if (own_count or 0) + self.adapter.offset else None
+        run_step = (own_count or 0) + self.adapter.offset
+        self.loaded_state = state if run_step else None
         self.adapter.resume(own_count or 0)
         if self._driver is not None:
             self._driver.adopt(groups, saved_rates)

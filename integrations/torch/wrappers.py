@@ -102,7 +102,7 @@ def has_hooks(optimizer: object) -> bool:
     """Return whether hooks can be registered. Many wrappers skip `Optimizer`'s constructor."""
     if isinstance(optimizer, torch.optim.Optimizer):
         with contextlib.suppress(AttributeError):
-            optimizer.register_state_dict_post_hook(print).remove()
+            optimizer.register_state_dict_post_hook(lambda *arguments: None).remove()
             return True
     return False
 

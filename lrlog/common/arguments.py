@@ -110,7 +110,8 @@ def refuse_tracing(*values: object) -> None:
 def as_step(step: Any) -> int:
     """Return an update's number, from an int or any framework's integer scalar."""
     try:
-        scalar = step if hasattr(step, "__index__") else step.numpy()  # Keras's variables need it.
+        # A Keras variable has no `__index__`, but its NumPy value does.
+        scalar = step if hasattr(step, "__index__") else step.numpy()
         index = operator.index(scalar)
         if 0 <= index < sys.maxsize and not isinstance(scalar, bool):
             return index

@@ -65,7 +65,8 @@ class Backoff:
         if had_work:
             self.reset()
             return interval
-        self._seconds = min(_BACKOFF_FACTOR * self._seconds or interval, _LONGEST_SLEEP)
+        seconds = _BACKOFF_FACTOR * self._seconds if self._seconds else interval
+        self._seconds = min(seconds, _LONGEST_SLEEP)
         self.is_idle = True
         return self._seconds
 

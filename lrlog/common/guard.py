@@ -22,7 +22,7 @@ _WARNING = (
 class ReachesUser(Exception):
     """The base class of errors that lrlog raises on purpose, and that a guard lets pass."""
 
-    lrlog_reaches_user = True
+    lrlog_reaches_user = True  # This is the attribute that `_MARK` names.
 
 
 class Guard:
@@ -68,16 +68,19 @@ class Guard:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> bool:
-        if error is None or not isinstance(error, Exception):
-            return False
-        if getattr(error, _MARK, False):
-            if isinstance(error, self._lets_pass):
-                return False
-        elif os.environ.get(DEBUG_VARIABLE):
+        if error is None or not self._catches(error):
             return False
         self.has_failed = True
         self._warnings.once(_WARNING, error, self._consequence, DEBUG_VARIABLE)
         return True
+
+    def _catches(self, error: BaseException) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        is_meant_for_user = getattr(error, _MARK, False)
+        if is_meant_for_user:
+            return not isinstance(error, self._lets_pass)
+        return not os.environ.get(DEBUG_VARIABLE)
 
 
 class ErrorsReachUser(Guard):

@@ -91,11 +91,11 @@ class Warnings:
         self._given.clear()
 
     def has_given(self, message: str) -> bool:
-        """Return whether this warning has been given, about nothing in particular."""
+        """Return whether this warning has been given by a call of `once` without `about`."""
         return (message, None) in self._given
 
     def once(self, message: str, *details: object, about: object = None) -> None:
-        """Warn, unless `message` was given before `about` the same, whatever its `details` were."""
+        """Warn once for each pair of `message` and `about`, whatever the `details` are."""
         if (message, about) not in self._given:
             self._given.add((message, about))
             log.warning(message, *details)

@@ -61,7 +61,7 @@ def extra_prefix(prefix: str, extra: str) -> str:
 def is_rate(tag: str) -> bool:
     """Return whether a tag is a group's rate, and no extra."""
     parts = tag.split("/")
-    # Under the default prefix, "momentum" can only be the name of a group.
+    # By default an extra's tag is "momentum", so "learning_rate/momentum" is a group's rate.
     return parts[0] == DEFAULT_TAG or not any(part in EXTRAS for part in parts)
 
 
@@ -85,7 +85,7 @@ def storable(tag: str) -> str:
 
 
 def tracker_key(tag: str, forbidden: re.Pattern[str]) -> str:
-    """Return the tag if a tracker accepts it, or else a likeness that a digest keeps distinct."""
+    """Return the tag if a tracker accepts it, or else a cleaned form that ends in a digest."""
     encoded = tag.encode(errors="replace")
     if not forbidden.search(tag) and len(encoded) <= _MAX_KEY_BYTES:
         return tag

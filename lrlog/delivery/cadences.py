@@ -8,10 +8,9 @@ from lrlog.options import Options
 from lrlog.rule import Cadence
 from lrlog.sinks.base import Sink
 
-# The notice about too many points is worth reading once changes have caused this many of them,
-# and this many times as many as `update_freq` asks for.
+# The notice about too many points comes once the points that changes have caused reach both limits.
 _MANY_CHANGES = 200
-_MANY_TIMES = 5
+_MANY_TIMES = 5  # This is a multiple of the points that `update_freq` asks for.
 
 _TOO_MANY_POINTS = (
     "update_freq=%r accounts for %d of the points so far, and changes of the rate for %d. For "

@@ -180,24 +180,26 @@ class Channel:
         had_work = bool(self._queue or self._calls or self._batch)
 
         is_urgent = requested > self._flushes_done
-        is_done = self._is_refused or self._attempt(is_last, is_urgent)
-        if is_done:
-            self._retry_wait = 0.0
-            wait = self._backoff.next_wait(self._interval, had_work or not self._has_thread)
-        else:
+        needs_retry = not self._is_refused and not self._attempt(is_last, is_urgent)
+        if needs_retry:
             longest = _LAST_RETRY_AT_CLOSE if is_last else _LAST_RETRY
-            self._retry_wait = min(2 * self._retry_wait or _FIRST_RETRY, longest)
+            self._retry_wait = min(max(2 * self._retry_wait, _FIRST_RETRY), longest)
             self._backoff.reset()  # New points must not cut the wait short.
             wait = self._retry_wait
+        else:
+            self._retry_wait = 0.0
+            # Without a thread nothing polls, so longer waits would save nothing.
+            wait = self._backoff.next_wait(self._interval, had_work or not self._has_thread)
         self.alarm.ring_within(wait)
 
-        must_stop = give_up_at is not None and (is_done or time.monotonic() + wait > give_up_at)
+        is_out_of_time = give_up_at is not None and time.monotonic() + wait > give_up_at
+        must_stop = is_last and (is_out_of_time or not needs_retry)
         if must_stop and self.problem is not None:
             with contextlib.suppress(Exception, SystemExit):  # Its failure has been reported.
                 self._close_sink()
         with self._progress:
             self._is_stopped = must_stop
-            if is_done:
+            if not needs_retry:
                 self._flushes_done = requested
             self._progress.notify_all()
 
@@ -281,7 +283,7 @@ class Channel:
         most = min(most, math.ceil(_number_from(self.sink, "batch_size")))
         if self._has_thread:
             return take(self._queue, most)
-        # On the training thread, Ctrl-C may interrupt a batch, so that holds only one update.
+        # On the training thread, Ctrl-C may cost a whole batch, so each has only one update.
         batch = [self._queue.popleft()]
         while len(batch) < most and self._queue and self._queue[0].step == batch[0].step:
             batch.append(self._queue.popleft())

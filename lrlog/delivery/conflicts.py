@@ -47,9 +47,9 @@ class Claim:
     def begin(self, sinks: Iterable[Sink]) -> None:
         """Warn if another open logger writes the same series to one of these sinks."""
         self.sinks = list(sinks)
-        reference = weakref.ref(self)
-        _open_claims[reference] = None
-        others = (other() for other in list(_open_claims) if other is not reference)
+        _open_claims[weakref.ref(self)] = None
+        claims = [reference() for reference in list(_open_claims)]
+        others = [claim for claim in claims if claim is not self]
         rivals = [other for other in others if other is not None and self._overlaps(other)]
         taken = {place_of(sink) for rival in rivals for sink in rival.sinks}
         for sink in self.sinks:

@@ -177,6 +177,7 @@ class Outputs:
         """
         if self._has_reported_losses:
             deadline = 0.0
+        # From here on, only the channels whose sinks are missing points are kept.
         self._channels = [channel for channel in self._channels if not channel.wait(deadline)]
         if not self._has_reported_losses:
             self._has_reported_losses = True
@@ -207,7 +208,7 @@ class Outputs:
 def _flush(channels: Sequence[Channel], deadline: float) -> bool:
     for channel in channels:
         channel.request_flush()
-    delivered = [channel.wait(deadline) for channel in channels]
+    delivered = [channel.wait(deadline) for channel in channels]  # Wait on after one has failed.
     return all(delivered)
 
 

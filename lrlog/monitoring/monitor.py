@@ -47,8 +47,8 @@ class Monitor:
 
         self._queue: deque[Point] = deque()
         # These two are by the first tag of an update, which stands for its optimizer.
-        self._queued_values: dict[str, list[float]] = {}
-        self._unchanged: dict[str, Sequence[Point]] = {}  # Its latest, if that is not queued.
+        self._queued_values: dict[str, list[float]] = {}  # The values that were queued last.
+        self._unchanged: dict[str, Sequence[Point]] = {}  # The latest update, if it was not queued.
         self._history = History()
         self._settings: dict[int, Settings] = {}  # By their first step.
         self._checked_steps: dict[str, int] | None = None  # None asks for another check.
@@ -103,6 +103,7 @@ class Monitor:
         """Take on new settings. They replace those of any attempt that began at a later step."""
         step = settings.first_step
         earlier = {first: kept for first, kept in self._settings.items() if first < step}
+        # The history has every change of the rate, whatever the sinks record.
         self._settings = earlier | {step: replace(settings, on_change=True)}
         self._checked_steps = None
         self._wake()

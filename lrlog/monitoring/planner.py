@@ -117,7 +117,9 @@ class Planner:
         total = schedule.run_length.total_steps
         run_end = total or max(curve.span for curve in curves) - schedule.shift
         end = min(run_end, schedule.end)
-        first = max(-schedule.shift, 0 if self._is_asked else info.first)
+        # A chart shows the schedule from its start, but the checks need only what lies ahead.
+        schedule_start = -schedule.shift
+        first = max(schedule_start, 0 if self._is_asked else info.first)
         phase_starts = [start - schedule.shift for curve in curves for start, _ in curve.phases()]
         count = _SAMPLES_TO_DRAW if self._is_asked else _SAMPLES_TO_CHECK
         steps = sample_steps(first, end, phase_starts, count)
@@ -126,7 +128,8 @@ class Planner:
         rows = ((step, None, {tag: rate(step) for tag, rate in distinct.items()}) for step in steps)
         is_checked = bool(total) and not self.has_several_optimizers
         self._begin(rows, schedule.length, is_checked, multiples)
-        if end == schedule.end and end < (total or math.inf):
+        lets_go_before_run_ends = end == schedule.end and end < (total or math.inf)
+        if lets_go_before_run_ends:
             self._warn_of_no_plan(f"after update {end - 1}, lrlog's schedule lets go of the rate")
 
     def _begin(
@@ -146,10 +149,11 @@ class Planner:
             self.has_plan = True
             began = time.monotonic()
             deadline = math.inf if must_finish else began + self._seconds_left
-            is_over = self._work_on(plan, deadline, may_draw_random_numbers=True)
+            is_over = self._work_on(plan, deadline, protects_random_state=True)
             self._seconds_left -= time.monotonic() - began
         else:
-            is_over = self._work_on(plan, math.inf, math.inf if must_finish else _ROWS_IF_UNASKED)
+            max_rows = math.inf if must_finish else _ROWS_IF_UNASKED
+            is_over = self._work_on(plan, deadline=math.inf, max_rows=max_rows)
         if not is_over:
             self._unfinished.append(plan)
 
@@ -158,11 +162,11 @@ class Planner:
         plan: Plan,
         deadline: float,
         max_rows: float = math.inf,
-        may_draw_random_numbers: bool = False,
+        protects_random_state: bool = False,
     ) -> bool:
         """Take rows until a limit is reached, and return whether the plan is over."""
         try:
-            if may_draw_random_numbers:
+            if protects_random_state:
                 with randomness.forbidden():
                     self._take_rows(plan, deadline, max_rows)
             else:

@@ -22,9 +22,8 @@ from lrlog.recipes.sources import Source
 from lrlog.schedules.base import TYPE_KEY, Schedule, open_lengths, place
 from lrlog.schedules.lengths import Placement, is_in_epochs
 
-_MAX_DESCRIPTION = (
-    3500  # Characters. It is part of the settings, and a tag of MLflow 2 holds 5,000.
-)
+# In characters. The description is part of the settings, and a tag of MLflow 2 holds 5,000.
+_MAX_DESCRIPTION = 3500
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,8 +93,9 @@ class BoundSchedule:
         self.source = Recipe([source]) if isinstance(source, Modifier) else source
         self.relative = options.relative
         self._options = options
-        self._start = length
+        self._start = length  # The estimate as the fit began.
 
+        # These are the lengths that only the run can resolve. A recipe always counts in epochs.
         lengths = open_lengths(source) if isinstance(source, Schedule) else ["1 epoch"]
         self._has_epochs = any(map(is_in_epochs, lengths))
         self._fits_run = not all(map(is_in_epochs, lengths))  # Some length depends on the total.
@@ -213,6 +213,7 @@ class BoundSchedule:
         if epoch := self._options.steps_per_epoch:
             length = replace(length, steps_per_epoch=epoch, epoch_shift=self._start.epoch_shift)
         if total := self._options.total_steps:
+            # If the schedule starts again with this fit, the user's total counts from there.
             length = replace(length, total_steps=total + self._start.carried - self._carried)
         return length
 
@@ -245,6 +246,7 @@ class BoundSchedule:
         fit_clock = Clock(0, shift)
         follows_fit = self._has_epochs or self._fits_run
         self.clock = fit_clock if follows_fit else Clock(0, length.count_shift)
+        # Likewise, a drive_until= such as "10%" or "2 epochs" is a place in the fit.
         self._find_end(fit_clock if isinstance(self._options.drive_until, str) else self.clock)
 
     def _can_resolve_anew(self, schedule: Schedule, step: int, length: RunLength) -> bool:
@@ -256,7 +258,12 @@ class BoundSchedule:
         return math.isclose(place(schedule, placement)(step - 1 + shift), last_rate)
 
     def _aim_clock(self, step: int, length: RunLength) -> None:
-        """Change the clock's speed, so that the schedule meets the end of the fit or the epoch."""
+        """Change the clock's speed, so that the schedule meets the end of the fit or the epoch.
+
+        The schedule stays as it was resolved. If a length depends on the total, the clock is to
+        reach the resolved total as the fit ends. Otherwise it is to reach the resolved end of this
+        epoch as the real epoch ends, and is aimed again there.
+        """
         self.run_length = length
         resolved_total = self._placement.total_steps
         resolved_epoch = self._placement.steps_per_epoch
@@ -264,7 +271,7 @@ class BoundSchedule:
             self.clock = self.clock.aimed(step, length.total_steps, resolved_total)
         elif resolved_epoch and length.steps_per_epoch:
             epochs_done = (step + length.epoch_shift) / length.steps_per_epoch
-            if step == self._first_step:
+            if step == self._first_step:  # No rate has been applied yet, so the clock may jump.
                 position = round(epochs_done * resolved_epoch + self._carried, DECIMALS)
                 self.clock = Clock(step, position)
             next_epoch = math.floor(round(epochs_done, DECIMALS)) + 1

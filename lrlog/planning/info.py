@@ -13,7 +13,8 @@ PlanRow = tuple[int, int | None, Mapping[str, float]]  # A step, its epoch, and 
 class ScheduleInfo:
     """What an adapter knows of its optimizer's rate ahead of the updates. See `Recorder.describe`.
 
-    An adapter gives either `rows` and what follows it, or `driven` and what follows that.
+    Where lrlog's `schedule=` sets the rate, an adapter gives `driven`, `starts` and `first`.
+    Otherwise it gives any of the other fields.
 
     Attributes:
         rows: The curve, in rising order: a step, its epoch or None, and a rate for each tag. They

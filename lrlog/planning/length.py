@@ -12,14 +12,16 @@ class RunLength:
     """A run's length in one optimizer's updates, and how a trainer's counts relate to its step.
 
     The run's step counts all of a model's updates, over all fits and optimizers. Add a shift to it
-    to get another count.
+    to get another count. Say that a first fit made 100 updates, and a second begins at epoch 0.
+    With a new optimizer, `epoch_shift` and `count_shift` are both -100. With the same optimizer,
+    `epoch_shift` is -100, `count_shift` is 0, and `carried` is 100.
 
     Attributes:
         steps_per_epoch: The updates in the epoch that is under way.
         total_steps: The run's step at which the fit ends.
-        epoch_shift: It leads to the fit's own step, had all its epochs been as long as this one.
-        count_shift: It leads to the optimizer's own count.
-        limit_shift: It leads to the count that limits the fit, such as Lightning's `max_steps`.
+        epoch_shift: The shift to the fit's own step, had all its epochs been as long as this one.
+        count_shift: The shift to the optimizer's own count.
+        limit_shift: The shift to the count that limits the fit, as Lightning's `max_steps` does.
             It is None if the epochs limit the fit.
         carried: The updates that the optimizer made before the fit's own step 0.
     """
@@ -54,6 +56,7 @@ class Pace:
             if count > first_count and batch > first_batch:
                 self.value = Fraction(count - first_count, batch - first_batch)
                 return
+        # No span can be measured yet, so begin one here, and go by the average since batch 0.
         self._first = (count, batch)
         if batch:
             self.value = Fraction(count + 1, batch + 1)

@@ -50,6 +50,7 @@ def call_after_closing(function: Callable[[], None]) -> None:
 
 
 def _register() -> None:
+    """Make `_close_all` the newest exit handler, which runs first, and have a worker call it."""
     atexit.unregister(_close_all)
     atexit.register(_close_all)
     multiprocessing = sys.modules.get("multiprocessing")

@@ -33,6 +33,7 @@ class ManualAdapter(Adapter):
     def record(self, step: Any, lr: Any) -> float | None:
         """Report an update. If `lr` is `...`, report the schedule's rate and return it."""
         is_plain_step = type(step) is int and 0 <= step < sys.maxsize
+        # A traced function may be given a plain step, so the first call is always examined.
         if not is_plain_step or not self.count:
             refuse_tracing(step, lr)
             step = as_step(step)
@@ -51,9 +52,9 @@ class ManualAdapter(Adapter):
         return scheduled
 
     def _report(self, step: int, values: list[float]) -> None:
-        if step > self.count > 0:
+        if self.count and step > self.count:
             self.recorder.note_gap()
-        elif step < self.count - 1:
+        elif step < self.count - 1:  # To report the latest update again is no resume.
             self.recorder.resume(step, self._tags)
         try:
             self.recorder.report_all(step, self._tags, values)

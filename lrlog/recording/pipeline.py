@@ -71,7 +71,7 @@ class Pipeline:
         self._choice = choice
         self._run = run
         self._outlook = outlook
-        self._is_checked = False
+        self._runs_checks = False
         self._next_check: float = 0 if self.findings.may_raise else math.inf
         self._lock = threading.RLock()  # Findings and plans come from the monitor's thread too.
 
@@ -99,7 +99,7 @@ class Pipeline:
         self.writes = self._run.trainer.writes and ranks.writes()
         if self.writes:
             self._open_all()
-        self._is_checked = self.findings.may_raise or (self.writes and self.findings.are_wanted)
+        self._runs_checks = self.findings.may_raise or (self.writes and self.findings.are_wanted)
         with self._lock:
             if self.writes:
                 self.outputs.begin()
@@ -116,7 +116,7 @@ class Pipeline:
     def send_update(self, update: Sequence[Point], is_required: bool, is_sampled: bool) -> None:
         """Put one update to the sinks' rules, and to the checks, whatever the window."""
         self.outputs.send_update(update, is_required, is_sampled)
-        if self._is_checked and not is_sampled:
+        if self._runs_checks and not is_sampled:
             self.monitor.note_update(update, is_required)
 
     def stop_on_finding(self, step: int) -> None:
@@ -174,8 +174,8 @@ class Pipeline:
         for sink in [*self._choice.explicit, *found]:
             with leaving_out_on_error():
                 self.outputs.open(sink)
-        places = {place_of(sink) for sink in self.outputs.sinks} - {str(self.journal)}
-        if self._choice.follows_program and self._run.trainer.expects_tracker and not places:
+        has_tracker = any(place_of(sink) != str(self.journal) for sink in self.outputs.sinks)
+        if self._choice.follows_program and self._run.trainer.expects_tracker and not has_tracker:
             self._mention_no_tracker()
 
     def _mention_no_tracker(self) -> None:
@@ -201,4 +201,4 @@ class Pipeline:
     def _report_finding(self, finding: Finding) -> None:
         if self.writes:
             self._run.trainer.warnings.once("%s", finding, about=(finding.code, finding.tag))
-        self.change_settings()
+        self.change_settings()  # No field is given, because `_publish` adds the findings.

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _MAX_CHECKPOINT_RATES = 8  # The settings must fit into one of MLflow's tags.
-_REPORTS_BETWEEN_NOTICES = 250  # How often it looks whether a sink gets far more than was asked.
+_REPORTS_BETWEEN_NOTICES = 250  # How often to check whether a sink gets too many points.
 
 
 class _State(enum.Enum):
@@ -405,7 +405,7 @@ class Recorder:
         self._run.status = status
 
     def note_new_logger(self) -> None:
-        """Learn that another logger has been attached to one of this logger's optimizers."""
+        """Do nothing when another logger is attached to the same optimizer. autolog's gives way."""
 
     def disconnect(self) -> None:
         """Go on without sinks and checks, as a forked child must: those are its parent's.
@@ -534,6 +534,7 @@ class Recorder:
             self._warn_if_nothing_was_logged()
 
     def _warn_if_nothing_was_logged(self) -> None:
+        # `options.window` may have come from a recipe, but the warning names the user's arguments.
         window = as_window(self.options.start_step, self.options.end_step)
         steps = self._steps_so_far()
         if not self.has_updates:

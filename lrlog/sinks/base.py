@@ -85,7 +85,7 @@ class Sink(Readable, ABC):
         batch_size: The most points that `write` gets at once.
         interval: The seconds between two rounds of writing.
         is_charted: If True, its `update_freq` is by default `"auto"`, and not `"epoch"`.
-        finishes_alone: If True, the points are safe once its `close` has begun, however slow.
+        finishes_alone: If True, its points count as delivered once its `close` has begun.
         is_local: If True, a checkpoint waits until it has the points so far.
         shares_rows: If True after `begin_run`, its `write_newest` is called too.
         thread_safe: If False, it is called on the training thread, and not on one of its own.

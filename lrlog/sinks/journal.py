@@ -60,11 +60,11 @@ class JournalSink(Sink, JournalFile):
     def begin_run(self, run: Run) -> None:
         """Go on in another file if the sink is being used again for another model."""
         first = self._first_path
+        is_shared_with_open_logger = self._writer is not None
         if first is None:
             self._first_path = self.path
-        elif run.is_new_model and self._writer is None:
-            numbered = first_free(lambda number: first.with_stem(f"{first.stem}-{number}"))
-            self.path = _new_path() if self._in_own_folder else numbered
+        elif run.is_new_model and not is_shared_with_open_logger:
+            self.path = _new_path() if self._in_own_folder else _numbered_beside(first)
         self._open_writer()
 
     def write(self, points: Sequence[Point]) -> None:
@@ -100,6 +100,10 @@ def as_journal(option: bool | str | os.PathLike[str] | JournalSink) -> JournalSi
     if isinstance(option, bool):
         return JournalSink() if option else None
     return JournalSink(option)
+
+
+def _numbered_beside(path: Path) -> Path:
+    return first_free(lambda number: path.with_stem(f"{path.stem}-{number}"))
 
 
 def _new_path() -> Path:

@@ -62,25 +62,31 @@ class JournalWriter:
         They are added to that point's line in the file. Where that is not safe, as when another
         logger writes to the file too, they go on a copy of the line.
         """
+        if self._last_line is None:
+            return
+        self._add_plans_in_place()
+        self._add_settings_in_place(self._last_line)
+
+        lines = [line for tag, line in self._latest_lines.items() if tag in self._waiting_plans]
+        while len(lines) < len(self._waiting_settings):  # A line holds one set of settings.
+            lines.append(self._last_line)
+        if lines:
+            self._append([_with_point_only(line) for line in lines])
+
+    def _add_plans_in_place(self) -> None:
         for tag in [tag for tag in self._waiting_plans if tag in self._latest_lines]:
             line = self._latest_lines[tag]
             if line.plan is msgspec.UNSET and self._rewrite(line, plan=self._waiting_plans[tag]):
                 del self._waiting_plans[tag]
-        if self._last_line is None:
-            return
-        if self._waiting_settings:
-            settings = self._waiting_settings[0]
-            stored = self._last_line.settings
-            has_room = stored is msgspec.UNSET or _replaces(settings, json.loads(bytes(stored)))
-            if has_room and self._rewrite(self._last_line, settings=_as_raw(settings)):
-                del self._waiting_settings[0]
 
-        lines = [line for tag, line in self._latest_lines.items() if tag in self._waiting_plans]
-        lines += [self._last_line] * (len(self._waiting_settings) - len(lines))
-        if lines:
-            self._append(
-                [Line(*msgspec.structs.astuple(line)[: len(Point._fields)]) for line in lines]
-            )
+    def _add_settings_in_place(self, line: Line) -> None:
+        if not self._waiting_settings:
+            return
+        settings = self._waiting_settings[0]
+        stored = line.settings
+        has_room = stored is msgspec.UNSET or _replaces(settings, json.loads(bytes(stored)))
+        if has_room and self._rewrite(line, settings=_as_raw(settings)):
+            del self._waiting_settings[0]
 
     def _append(self, lines: list[Line]) -> None:
         """Put the waiting settings and plans on these lines, and add the lines to the file."""
@@ -160,6 +166,11 @@ def _as_line(point: Point) -> Line:
     if math.isinf(point.value):  # JSON has no such number.
         line.value = "Infinity" if point.value > 0 else "-Infinity"
     return line
+
+
+def _with_point_only(line: Line) -> Line:
+    """Return a copy of the line without its settings and its plan."""
+    return Line(*msgspec.structs.astuple(line)[: len(Point._fields)])
 
 
 def _as_raw(settings: StoredSettings) -> msgspec.Raw:

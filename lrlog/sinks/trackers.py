@@ -38,7 +38,7 @@ def register_sink(cls: _Class) -> _Class:
     Args:
         cls: A sink. Its `at`, `target`, `active` and `through` then serve as those of lrlog's do.
     """
-    table().insert(0, cls)
+    table().insert(0, cls)  # The list is cached, so every later call returns this one.
     return cls
 
 

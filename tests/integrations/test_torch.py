@@ -241,10 +241,10 @@ def test_numbers_that_arrive_an_update_late_give_the_same_log(situation, monkeyp
 
 
 def test_a_change_in_place_shows_in_a_tensors_private_version():
-    from lrlog.integrations.torch.driver import _mark
+    from lrlog.integrations.torch.driver import _fingerprint
 
     rate = torch.zeros((), device="meta")
-    assert _mark(rate) == _mark(rate) != _mark(rate.fill_(1))
+    assert _fingerprint(rate) == _fingerprint(rate) != _fingerprint(rate.fill_(1))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
