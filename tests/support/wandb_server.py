@@ -60,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
         artifact = {"id": "1", "state": "COMMITTED", "artifactSequence": {}}
         return {
             "viewer": {"id": "1", "entity": "team", "username": "user", "teams": {"edges": []}},
-            "serverInfo": {"features": [], "cliVersionInfo": {"max_cli_version": "99.0.0"}},
+            "serverInfo": {"features": []},
             "upsertBucket": {"bucket": bucket, "inserted": True},
             "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": files},
             "createArtifact": {"artifact": artifact},
@@ -74,6 +74,7 @@ class _Handler(BaseHTTPRequestHandler):
             "name": variables.get("name"),
             "state": "finished",
             "stopped": False,
+            "sweepName": None,
             "config": "{}",
             "summaryMetrics": self.server.summary,
             "systemMetrics": "{}",

@@ -10,9 +10,14 @@ import wandb
 
 import lrlog
 from support import pairs, wait_until
+from support.trackers import HAS_WANDB_READER
 from support.wandb_server import WandbServer
 
 KEY = "lrlog/learning_rate"
+
+needs_new_client = pytest.mark.skipif(
+    not HAS_WANDB_READER, reason="an old client needs more of the server to store a chart"
+)
 
 
 @pytest.fixture
@@ -68,6 +73,7 @@ def test_a_wrong_key_is_not_retried(server, warned):
     assert "gets no more points" in warned()[0]
 
 
+@needs_new_client
 def test_a_run_in_shared_mode_closes_truly(server, warned):
     with wandb.init(project="test", settings=wandb.Settings(mode="shared")) as run:
         with lrlog.Recorder(lrlog.WandbSink()) as log:
@@ -87,6 +93,7 @@ def test_a_slow_finish_is_no_loss(server, warned, monkeypatch):
     wait_until(lambda: delivered(server) == list(range(20)))
 
 
+@needs_new_client
 def test_in_shared_mode_the_rows_of_a_plain_loop_get_the_rate(server):
     run = wandb.init(project="test", settings=wandb.Settings(mode="shared"))
     with run, lrlog.Recorder() as log:

@@ -12,7 +12,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 import lrlog
 from support import close_to, pairs, python, run, script, steps, values
-from support.trackers import tensorboard_pairs, wandb_file, wandb_rows
+from support.trackers import HAS_WANDB_READER, tensorboard_pairs, wandb_file, wandb_rows
 
 PLAIN_LOOP = """
 import torch, lrlog, wandb
@@ -56,6 +56,7 @@ run.finish()
 RATES = [1 - step / 16 for step in range(12)]
 
 
+@pytest.mark.skipif(not HAS_WANDB_READER, reason="lrlog cannot read the files of this W&B")
 @pytest.mark.parametrize("how", ["attach", "lrlog run", "callback"])
 def test_the_users_rows_stay_as_they_are_and_the_rate_still_arrives(how):
     if how == "lrlog run":
@@ -76,6 +77,7 @@ def test_the_users_rows_stay_as_they_are_and_the_rate_still_arrives(how):
         assert values(lrlog.read(source)) == close_to(RATES)
 
 
+@pytest.mark.skipif(not HAS_WANDB_READER, reason="lrlog cannot read the files of this W&B")
 def test_wandb_gets_the_rate_that_goes_to_an_event_file_of_lrlogs_own():
     python("""
     import lrlog, wandb
