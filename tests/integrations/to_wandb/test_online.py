@@ -91,6 +91,7 @@ def test_a_slow_finish_is_no_loss(server, warned, monkeypatch):
     assert log.flush() and log.close(1) and warned() == []
     may_finish.set()
     wait_until(lambda: delivered(server) == list(range(20)))
+    wait_until(lambda: wandb.run is None)  # Or the next test would find this run.
 
 
 @needs_new_client
