@@ -21,6 +21,7 @@ from lrlog.options import Options
 from lrlog.planning.info import ScheduleInfo
 from lrlog.points import Point
 from lrlog.recording import ranks
+from lrlog.sinks import trackers
 from lrlog.sinks.base import Run, Sink
 
 _MAX_STORED_FINDINGS = 8  # The settings must fit into one of MLflow's tags.
@@ -85,6 +86,7 @@ class Pipeline:
         self.writes = self._run.trainer.writes and ranks.is_surely_first()
         if not self.writes:
             return
+        trackers.table()  # To load them would delay the first update by some 50 ms.
         try:
             with ErrorsReachUser():
                 for sink in self._choice.explicit:
