@@ -66,6 +66,7 @@ def _own_folder(tmp_path, monkeypatch):
     if mlflow := sys.modules.get("mlflow"):
         mlflow.end_run()
     if (wandb := sys.modules.get("wandb")) and hasattr(wandb, "teardown"):
+        wandb.finish()  # `teardown` alone would leave a failed test's run as the active one.
         wandb.teardown()
 
 
