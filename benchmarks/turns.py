@@ -105,11 +105,15 @@ class Worker:
             sys.exit(f"A worker ended before its fit did. It printed:\n{self.output}")
         self._signal_children(signal.SIGSTOP)
 
-    def prepare(self, request: Request) -> None:
-        """Have the process do all that comes before the timed part of a fit."""
+    def begin_preparing(self, request: Request) -> None:
+        """Let the process do all that comes before the timed part of a fit."""
         (self.folder / RESULT_FILE).unlink(missing_ok=True)
         (self.folder / REQUEST_FILE).write_text(json.dumps(asdict(request)))
-        self._run_until_stopped()
+        self._resume()
+
+    def wait_until_prepared(self) -> None:
+        """Wait for the process to reach the timed part, and note the children that it has."""
+        self.wait_until_stopped()
         self._children = psutil.Process(self._process.pid).children(recursive=True)
         self._signal_children(signal.SIGSTOP)
         self._turn_starts = []
@@ -118,7 +122,8 @@ class Worker:
         """Give the process one turn."""
         # The start is read here, because a background thread might run before the worker can.
         self._turn_starts.append(time.perf_counter())
-        self._run_until_stopped()
+        self._resume()
+        self.wait_until_stopped()
 
     def stretch_seconds(self) -> list[float]:
         """Return how long each stretch of the finished fit took."""
@@ -134,10 +139,9 @@ class Worker:
         self._process.kill()
         self._process.wait()
 
-    def _run_until_stopped(self) -> None:
+    def _resume(self) -> None:
         self._signal_children(signal.SIGCONT)
         os.kill(self._process.pid, signal.SIGCONT)
-        self.wait_until_stopped()
 
     def _signal_children(self, number: int) -> None:
         for child in self._children:
@@ -148,7 +152,9 @@ class Worker:
 def take_turns(workers: Sequence[Worker], requests: Sequence[Request]) -> list[list[float]]:
     """Run one fit in each worker, and return the seconds of each fit's stretches."""
     for worker, request in zip(workers, requests, strict=True):
-        worker.prepare(request)
+        worker.begin_preparing(request)
+    for worker in workers:
+        worker.wait_until_prepared()
     while not workers[0].has_finished:
         for worker in workers:
             worker.run_turn()
