@@ -79,7 +79,8 @@ class LoggedCurve:
                 earlier == later, earlier, earlier * (1 - progress) + later * progress
             )
             value = np.where(has_point, later, np.where(gap == LINE, on_line, earlier))
-            margin = np.where(gap == LINE, _LINE_TOLERANCE, gap) * np.abs(value)
+            tolerance = np.where(gap == LINE, _LINE_TOLERANCE, gap)  # see `Curve.gaps`
+            margin = tolerance * np.abs(value)
             margin[has_point | ~np.isfinite(margin)] = 0
             margin += self._rounding[after]
         return Bounds(has_point | is_in_known_gap, value, value - margin, value + margin)
@@ -108,7 +109,8 @@ class PlannedCurve:
         factor: What the schedule's values are multiplied by.
         shifts: For each step at which the run began or resumed, what to add to the run's steps
             from there on to get the schedule's steps.
-        peak: The scale of its float32 rounding errors. It is 0, because a schedule has none.
+        peak: Always 0. A comparison allows for float32 errors in proportion to the larger peak of
+            its two curves, and only a log can have such errors.
     """
 
     schedule: Schedule

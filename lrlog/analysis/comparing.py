@@ -114,15 +114,15 @@ class Comparison:
         if differs.any():
             index = differs.argmax()
             found = Difference(int(steps[index]), float(a.value[index]), float(b.value[index]))
-            if self.first_difference is None or found.step <= self.first_difference.step:
+            if self.first_difference is None or found.step < self.first_difference.step:
                 self.first_difference = found
 
     def _explain_shift(self) -> str | None:
-        shifted = "B is A shifted by one step: it shows at step s"
+        shifted = "B is A shifted by one step"
         if self._agree_under(_Clock(shift=-1), self._b, self._a):
-            return f"{shifted} + 1 what A shows at s (B is late)"
+            return f"{shifted}: it shows at step s + 1 what A shows at s (B is late)"
         if self._agree_under(_Clock(shift=-1), self._a, self._b):
-            return f"{shifted} - 1 what A shows at s (B is early)"
+            return f"{shifted}: it shows at step s - 1 what A shows at s (B is early)"
         return None
 
     def _explain_slowness(self) -> str | None:

@@ -1,4 +1,8 @@
-"""Describes a curve that no shape fits: where it rises, holds, falls and drops."""
+"""Describes a curve that no shape fits: where it rises, holds, falls and drops.
+
+In this module, gap `i` is the stretch from point `i` to point `i + 1`. Each gap has a *move*, and
+consecutive gaps with the same move make a stage of the sentence.
+"""
 
 import numpy as np
 
@@ -6,7 +10,7 @@ from lrlog.analysis.curves import Curve, Ints
 from lrlog.analysis.stairs import are_clear_changes, are_holds, are_same, level_starts
 from lrlog.analysis.wording import Landmark, Stage, When, counted, narrate, rate_words
 
-# What the rate does from one point to the next. The sign is the direction.
+# The moves. A fall, a hold and a rise are the sign of the change.
 _DROP = -2
 _FALL = -1
 _HOLD = 0
@@ -36,7 +40,8 @@ def describe_course(curve: Curve, unit: str) -> str:
     left_out = curve.steps[~is_finite]
     return (
         f"{_describe_finite(curve[is_finite], unit)}. That leaves out "
-        f"{counted(len(left_out), 'point')} without a finite value, from {unit} {left_out[0]:,} on"
+        f"{counted(len(left_out), 'point')} without a finite value, "
+        f"first at {unit} {left_out[0]:,}"
     )
 
 
@@ -53,22 +58,30 @@ def _describe_finite(curve: Curve, unit: str) -> str:
     directions = np.where(is_unchanged, _HOLD, np.sign(np.diff(curve.values))).astype(int)
     changes = np.flatnonzero(~is_unchanged)
 
-    detailed_moves = _with_sudden_changes(curve, directions)
-    detailed_gaps = np.sort(np.concatenate([changes, _gaps_of_long_holds(curve)]))
-    for moves, gaps in ((detailed_moves, detailed_gaps), (directions, changes)):
-        last_gaps = _last_gaps_of_stages(moves, gaps)
-        if len(last_gaps) <= _MAX_STAGES:
-            stages = [_stage(curve, gap, moves[gap]) for gap in last_gaps]
-            if moves[last_gaps[-1]] not in (_DROP, _JUMP):
-                stages[-1] = Stage(stages[-1].verb, Landmark.of(curve, -1))
-            return narrate(start, stages, unit)
-
+    # Give holds, drops and jumps if there is room, and otherwise only the rises and falls.
+    changes_and_holds = np.sort(np.concatenate([changes, _gaps_of_long_holds(curve)]))
+    stages = _stages(curve, _with_sudden_changes(curve, directions), changes_and_holds)
+    stages = stages or _stages(curve, directions, changes)
+    if stages:
+        return narrate(start, stages, unit)
     turns = directions[_last_gaps_of_stages(directions, changes)]
     return _describe_extremes(curve, turns, unit)
 
 
+def _stages(curve: Curve, moves: Ints, gaps: Ints) -> list[Stage] | None:
+    """Return the stages that `gaps` make, or None if they are too many for a sentence."""
+    last_gaps = _last_gaps_of_stages(moves, gaps)
+    if len(last_gaps) > _MAX_STAGES:
+        return None
+    stages = [_stage(curve, gap, moves[gap]) for gap in last_gaps]
+    if moves[last_gaps[-1]] not in (_DROP, _JUMP):
+        # A gradual last stage runs to the end of the log, so its step goes without saying.
+        stages[-1] = Stage(stages[-1].verb, Landmark.of(curve, -1))
+    return stages
+
+
 def _with_sudden_changes(curve: Curve, directions: Ints) -> Ints:
-    """Mark the falls that are drops, and the rises that are jumps. Gap `i` follows point `i`."""
+    """Mark the falls that are drops, and the rises that are jumps."""
     sizes = np.abs(np.diff(curve.values))
     padded = np.pad(sizes, 1)
     larger_neighbour = np.maximum(padded[:-2], padded[2:])
@@ -81,7 +94,8 @@ def _with_sudden_changes(curve: Curve, directions: Ints) -> Ints:
     # The first gap may hold a whole warmup, and a lone gap has nothing to be compared with.
     if directions[0] == _RISE or len(curve) == 2:
         is_sudden[0] = False
-    return np.where(is_sudden, 2 * directions, directions)
+    sudden_moves = np.where(directions == _RISE, _JUMP, _DROP)
+    return np.where(is_sudden & (directions != _HOLD), sudden_moves, directions)
 
 
 def _gaps_of_long_holds(curve: Curve) -> Ints:
@@ -113,7 +127,7 @@ def _stage(curve: Curve, last_gap: int, move: int) -> Stage:
     """Make the stage that ends with the gap `last_gap`."""
     index = last_gap + 1
     if move == _HOLD:
-        is_end_known = curve.steps[index] + 1 in curve.steps[index + 1 : index + 2]
+        is_end_known = index + 1 < len(curve) and curve.steps[index + 1] == curve.steps[index] + 1
         end = Landmark.of(curve, index, When.AT if is_end_known else When.NEAR)
     else:
         end = Landmark.of_change(curve, index)

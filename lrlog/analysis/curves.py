@@ -18,7 +18,8 @@ Ints = NDArray[np.signedinteger]
 Bools = NDArray[np.bool_]
 Array = Any  # for code whose arrays mypy cannot follow; prefer the three types above
 
-# The two values of `Curve.gaps` that are not tolerances.
+# The special values of `Curve.gaps`. Any other value is a tolerance.
+HELD = 0.0
 UNKNOWN = -1.0
 LINE = -2.0
 
@@ -53,8 +54,8 @@ class Curve:
         times: The wall time, in Unix seconds.
         epochs: The epoch, or NaN where it is not known.
         gaps: What is known of the updates between each point and the point before it. `UNKNOWN`
-            means nothing, and `LINE` that they lie on a straight line. Any other number means
-            that the earlier value held, within that relative tolerance.
+            means nothing, `LINE` that they lie on a straight line, and `HELD` that they had the
+            earlier value. Any other number means that it held within that relative tolerance.
         rounding: How far each value may be from the true rate, because it was printed with few
             digits.
     """
@@ -90,7 +91,7 @@ class Curve:
         return Curve(*map(np.concatenate, column_pairs))
 
     def changes(self) -> Ints:
-        """Return the index of the first point, and of each point that has a new value."""
+        """Return the index of the first point, and of each that differs at all from the last."""
         return np.flatnonzero(np.append(True, self.values[1:] != self.values[:-1]))
 
     def held_at(self, steps: ArrayLike) -> Floats:

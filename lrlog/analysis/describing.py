@@ -15,7 +15,7 @@ from lrlog.analysis.course import describe_course
 from lrlog.analysis.curves import Curve
 from lrlog.analysis.fitting import Fit
 from lrlog.analysis.guessing import covers_start, first_peak
-from lrlog.analysis.shapes import MIN_RESTART_RISE, Phase, Ramp, Restarts
+from lrlog.analysis.shapes import Phase, Ramp, Restarts
 from lrlog.analysis.stairs import Stairs, Timeline, are_clear_changes, are_holds, are_same
 from lrlog.analysis.wording import (
     Landmark,
@@ -44,6 +44,13 @@ _LOW_END = 0.01
 # A power or a factor is given to three digits, so it must be known to this share of itself.
 _MAX_DETAIL_UNCERTAINTY = 1e-3
 
+# Once the shape is known to have restarts, a rise by this share of the rate before it is one. A
+# share of the peak would miss the late restarts of cycles that get lower.
+_MIN_RESTART_GAIN = 0.02
+
+# A corner that is on a point may be fitted this far beside it.
+_CORNER_MARGIN = 0.005
+
 # Up to this many drops or restarts in a row are listed one by one.
 _MAX_LISTED = 5
 
@@ -61,7 +68,7 @@ def describe_even_stairs(
 ) -> str:
     """Say what a curve does whose levels follow a smooth shape."""
     describer = _FitDescriber(timeline, fit, unit)
-    about = "" if timeline.is_exact else "about "
+    about = "" if timeline.has_exact_steps else "about "
     remark = f", holding each value for {about}{counted(timeline.period, unit)}"
     if not stairs.warmup:
         return describer.describe(remark)
@@ -70,18 +77,18 @@ def describe_even_stairs(
 
 def describe_stairs(curve: Curve, stairs: Stairs, unit: str) -> str:
     """Say where a step schedule drops or rises, and to what."""
-    runs = [
+    flights = [  # each is a series of changes in one direction
         (is_drop, list(indices))
         for is_drop, indices in itertools.groupby(
             stairs.starts[1:].tolist(),
             key=lambda index: bool(curve.values[index] < curve.values[index - 1]),
         )
     ]
-    if len(runs) - 1 > _MAX_TURNS:
+    if len(flights) - 1 > _MAX_TURNS:
         return describe_course(curve, unit)
 
     stages = _warmup_of(curve, stairs, unit)
-    for is_drop, indices in runs:
+    for is_drop, indices in flights:
         verb = "drops" if is_drop else "rises"
         listed = indices if len(indices) <= _MAX_LISTED else indices[:2]
         stages += [Stage(verb, Landmark.of_change(curve, index)) for index in listed]
@@ -115,6 +122,7 @@ class _FitDescriber:
         self._fit = fit
         self._unit = unit
         self._top = first_peak(self._curve.values)
+        self._begins_with_rise = self._top > 0
         self._phases = list(fit.shape.body.phases)
         if "start" in fit.numbers:
             self._phases.insert(0, Phase(self._warmup_verb(), "warmup"))
@@ -122,12 +130,12 @@ class _FitDescriber:
     def describe(
         self, remark: str = "", start: Landmark | None = None, earlier: list[Stage] | None = None
     ) -> str:
-        """Write the description.
+        """Write the description. The arguments serve a schedule that is stepped once an epoch.
 
         Args:
             remark: A clause that follows the stages.
-            start: The first point of the log, if that comes before the fitted points.
-            earlier: The stages from `start` to the fitted points.
+            start: The first point of the log, if a smooth warmup precedes the fitted levels.
+            earlier: The stage of that warmup.
         """
         start = start or Landmark.of(self._curve, 0)
         stages = [*(earlier or []), *self.stages()]
@@ -158,7 +166,7 @@ class _FitDescriber:
 
     def _warmup_verb(self) -> str:
         """Call a rise a warmup only if the log shows that the run began with it."""
-        if not self._top:
+        if not self._begins_with_rise:
             return "comes down"
         return "warms up" if covers_start(self._positions) else "rises"
 
@@ -173,7 +181,7 @@ class _FitDescriber:
         if place == "total":
             # Rounding makes the end of a cosine look flat, so the hold must outlast that doubt.
             beginning += self._fit.uncertainty[place]
-        tail = np.flatnonzero(self._positions >= round(beginning, 2))
+        tail = np.flatnonzero(self._positions >= beginning - _CORNER_MARGIN)
         if not len(tail) or not are_holds(self._curve, tail[:1], tail[-1:])[0]:
             return False
         return bool(are_same(self._curve.values[tail], self._curve.values[-1]).all())
@@ -185,7 +193,7 @@ class _FitDescriber:
 
     def _peaks_within_warmup(self) -> bool:
         """Tell whether the decay outweighs the warmup, so that the rate falls before that ends."""
-        if self._fit.shape.ramp is not Ramp.TIMES_DECAY or not self._top:
+        if self._fit.shape.ramp is not Ramp.TIMES_DECAY or not self._begins_with_rise:
             return False
         return bool(self._positions[self._top + 1] < self._fit.numbers["warmup"] - 1)
 
@@ -199,10 +207,11 @@ class _FitDescriber:
             return Landmark.of(self._curve, index, self._when(phase, index, place))
         if self._positions[index] == place:
             return Landmark.of(self._curve, index, When.AT)
-        # Between two points. A hold has a logged rate, and any other phase a fitted one.
-        is_held = phase.verb is None or phase_index == len(self._phases) - 1
+        # The corner is between two points. Beside a hold it has the logged rate of that hold, and
+        # otherwise the fitted rate. The last phase has a corner only if a hold follows it.
+        is_beside_hold = phase.verb is None or phase_index == len(self._phases) - 1
         step = self._timeline.step_at(place)
-        if is_held:
+        if is_beside_hold:
             logged = Landmark.of(self._curve, index)
             return Landmark(step, logged.rate, When.AT, logged.hidden_below)
         return Landmark(step, float(self._fit.rates(np.array([place]))[0]), When.AT)
@@ -218,7 +227,7 @@ class _FitDescriber:
         distances = np.abs(self._positions - place)
         if phase_index == len(self._phases) - 1:
             rate = values[-1]
-        elif phase.verb is None or (phase.end == "warmup" and self._top):
+        elif phase.verb is None or (phase.end == "warmup" and self._begins_with_rise):
             rate = values[self._top]
         else:
             return int(distances.argmin())
@@ -233,20 +242,22 @@ class _FitDescriber:
         if is_peak_elsewhere or not self._is_known_to_the_step(name):
             return False
 
-        corners = [
-            self._fit.numbers[phase.end] if phase.end else math.inf for phase in self._phases
-        ]
-        edges = [-math.inf, *corners]
-        for index in range(phase_index, min(phase_index + 2, len(self._phases))):
-            is_inside = (self._positions > edges[index]) & (self._positions < edges[index + 1])
-            if self._phases[index].verb and is_inside.sum() < _POINTS_TO_CONFIRM:
-                return False
-        return True
+        is_last = phase_index == len(self._phases) - 1
+        return self._is_confirmed(phase_index) and (is_last or self._is_confirmed(phase_index + 1))
+
+    def _is_confirmed(self, phase_index: int) -> bool:
+        """Tell whether a phase is a hold, or has enough points within it to confirm its form."""
+        if self._phases[phase_index].verb is None:
+            return True
+        ends = [self._fit.numbers[phase.end] if phase.end else math.inf for phase in self._phases]
+        beginning = ends[phase_index - 1] if phase_index else -math.inf
+        is_inside = (self._positions > beginning) & (self._positions < ends[phase_index])
+        return bool(is_inside.sum() >= _POINTS_TO_CONFIRM)
 
     def _is_known_to_the_step(self, name: str) -> bool:
         return (
             self._fit.is_exact
-            and self._timeline.is_exact
+            and self._timeline.has_exact_steps
             and float(self._fit.numbers[name]).is_integer()
             and self._fit.uncertainty.get(name, math.inf) < _MAX_STEP_UNCERTAINTY
         )
@@ -254,7 +265,7 @@ class _FitDescriber:
     def _when(self, phase: Phase, index: int, place: float) -> When:
         """Say how the point at `index` is related to a corner that the fit does not fix."""
         neighbours = self._positions[max(index - 1, 0) : index + 2]
-        is_dense = self._timeline.is_exact and (np.diff(neighbours) == 1).all()
+        is_dense = self._timeline.has_exact_steps and (np.diff(neighbours) == 1).all()
         # A move ends with the change that leads to the point, and a hold with the change after it.
         change = index if phase.verb else index + 1
         is_sharp = are_clear_changes(self._curve, np.array([change]))[0]
@@ -267,11 +278,12 @@ class _FitDescriber:
     def _describe_restarts(self) -> str:
         """Say between which rates the cycles run, and where they restart."""
         cycles = self._curve[self._top :]
-        rises = np.flatnonzero(np.diff(cycles.values) > MIN_RESTART_RISE * cycles.values[:-1]) + 1
-        restarts = [Landmark.of_change(cycles, index) for index in rises.tolist()]
+        rises = np.flatnonzero(np.diff(cycles.values) > _MIN_RESTART_GAIN * cycles.values[:-1]) + 1
         if self._timeline.period > 1:
-            when = When.AT if self._timeline.is_exact else When.BY
+            when = When.AT if self._timeline.has_exact_steps else When.BY
             restarts = [Landmark.of(cycles, index, when) for index in rises.tolist()]
+        else:
+            restarts = [Landmark.of_change(cycles, index) for index in rises.tolist()]
         places = [restart.place(self._unit) for restart in restarts]
         if len(places) > _MAX_LISTED:
             listing = f"{len(places):,} times, first {places[0]} and last {places[-1]}"
@@ -290,7 +302,7 @@ class _FitDescriber:
 
     def _exponential_factor(self) -> str:
         """Give the pace of an exponential decay, or nothing if three digits do not show it."""
-        if not self._is_precise("factor") or not self._timeline.is_exact:
+        if not self._is_precise("factor") or not self._timeline.has_exact_steps:
             return ""
         factor = f"{self._fit.numbers['factor']:.3g}"
         period = counted(self._fit.numbers["period"] * self._timeline.period, self._unit)
@@ -305,10 +317,15 @@ class _FitDescriber:
             return ""
         if format_rate(numbers["end"]) == format_rate(self._curve.values[-1]):
             return ""
-        sizes = {"total": numbers["total"], "end": max(numbers["end"], _LOW_END * numbers["peak"])}
-        for name, size in sizes.items():
-            if self._fit.uncertainty.get(name, 0) > _MAX_PROJECTION_UNCERTAINTY * size:
-                return ""
+        allowed_in_step = _MAX_PROJECTION_UNCERTAINTY * numbers["total"]
+        allowed_in_rate = _MAX_PROJECTION_UNCERTAINTY * max(
+            numbers["end"], _LOW_END * numbers["peak"]
+        )
+        uncertainty = self._fit.uncertainty
+        if uncertainty.get("total", 0) > allowed_in_step:
+            return ""
+        if uncertainty.get("end", 0) > allowed_in_rate:
+            return ""
         when = When.AT if self._is_known_to_the_step("total") else When.NEAR
         end = Landmark(self._timeline.step_at(numbers["total"]), numbers["end"], when)
         return f". At this pace it would reach {format_rate(end.rate)} {end.place(self._unit)}"

@@ -14,7 +14,7 @@ import numpy as np
 
 from lrlog import schedules
 from lrlog.analysis.course import describe_course
-from lrlog.analysis.curves import Curve, Floats, Ints, surviving
+from lrlog.analysis.curves import HELD, Curve, Floats, Ints, surviving
 from lrlog.analysis.describing import describe_even_stairs, describe_fit, describe_stairs
 from lrlog.analysis.fitting import Fit, fit, spread_indices
 from lrlog.analysis.runs import RunLog
@@ -111,10 +111,10 @@ def explain_curve(curve: Curve, unit: str, tag: str = "") -> Explanation:
 
 def _with_ends_of_holds(curve: Curve) -> Curve:
     """Add a point just before each change, where the log says that the value held until then."""
-    held = np.flatnonzero((curve.gaps[1:] == 0) & (np.diff(curve.steps) > 1))
+    held = np.flatnonzero((curve.gaps[1:] == HELD) & (np.diff(curve.steps) > 1))
     if not len(held):
         return curve
-    ends = replace(curve[held], steps=curve.steps[held + 1] - 1, gaps=np.zeros(len(held)))
+    ends = replace(curve[held], steps=curve.steps[held + 1] - 1, gaps=np.full(len(held), HELD))
     both = curve.followed_by(ends)
     return surviving(both[np.argsort(both.steps)])
 
@@ -157,10 +157,11 @@ def _as_even_stairs(curve: Curve, stairs: Stairs, unit: str) -> Explanation | No
 
 
 def _as_steps(curve: Curve, stairs: Stairs, unit: str) -> Explanation | None:
-    """Explain stairs as a step schedule, if the log has more points than that has numbers."""
+    """Explain stairs as a step schedule, if at least two points are left to confirm that."""
     changes = stairs.starts[1:]
     opening_numbers = len(stairs.warmup.free) if stairs.warmup else 1
-    if opening_numbers + len(changes) >= len(curve) - 1:
+    spare_points = len(curve) - opening_numbers - len(changes)
+    if spare_points < 2:
         return None
     # A sparse log does not show where between two points a drop is. The schedule needs a step, so
     # it takes the roundest. The sentence does not guess.
@@ -211,7 +212,8 @@ def _traced(steps: Ints, rates: Floats) -> Schedule:
         schedules.Linear(rate, next_step - step, next_rate)
         for (step, rate), (next_step, next_rate) in itertools.pairwise(points)
     ]
-    return schedules.Chain([lines[0](0), *lines], steps[:-1].tolist())
+    rate_before_first_point = lines[0](0)
+    return schedules.Chain([rate_before_first_point, *lines], steps[:-1].tolist())
 
 
 def _schedule_of_stairs(curve: Curve, stairs: Stairs, places: list[int]) -> tuple[Schedule, float]:

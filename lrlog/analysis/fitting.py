@@ -37,7 +37,8 @@ MAX_ERROR = 0.01
 _MAX_ROUNDING = 0.04
 
 # A close fit is also within 10% of each value, or a tail that is six times too low would pass.
-# Below a thousandth of the peak this does not apply: there, one step doubles a decay to 0.
+# That does not apply below a thousandth of the peak. Near the end of a decay to 0, a fit that is
+# off by a single step is off by a factor of two.
 _MAX_RELATIVE_ERROR = 0.1
 _NEGLIGIBLE_SHARE = 1e-3
 
@@ -59,6 +60,14 @@ _MAX_TIMES_BEST_ERROR = 4
 # The search works on this many points, spread over the log, and on a tenth as many from the
 # warmup. NumPy takes little longer for 200 values than for one.
 _SAMPLE_SIZE = 200
+
+# The sample also has the points at these offsets from each corner, and from the last few restarts.
+_AROUND_CORNER = np.arange(-3, 5)
+_SAMPLED_RESTARTS = 5
+
+# A finished fit is still exact with this many times the error that rounding explains. Rounder
+# numbers and the points outside the sample may each have added a little.
+_FINISHED_SLACK = 2
 
 # All the points are checked in chunks of this many, to keep the temporary arrays small.
 _CHUNK_SIZE = 100_000
@@ -141,9 +150,9 @@ def fit(
 def spread_indices(values: Floats, count: int) -> Ints:
     """Choose about `count` points that show a curve: evenly spread, and around its corners."""
     top = first_peak(values)
-    last_rises = np.flatnonzero(np.diff(values) > MIN_RESTART_RISE * values.max())[-5:]
-    corners = np.array([0, top, values.argmin(), *last_rises])
-    around_corners = (corners[:, None] + np.arange(-3, 5)).clip(0, len(values) - 1)
+    rises = np.flatnonzero(np.diff(values) > MIN_RESTART_RISE * values.max())
+    corners = np.array([0, top, values.argmin(), *rises[-_SAMPLED_RESTARTS:]])
+    around_corners = (corners[:, None] + _AROUND_CORNER).clip(0, len(values) - 1)
     overall = np.linspace(0, len(values) - 1, count)
     in_warmup = np.linspace(0, top, count // 10)
     return np.unique(np.concatenate([overall, in_warmup, around_corners.ravel()]).astype(int))
@@ -171,7 +180,8 @@ class _Fitter:
     """Fits shapes to one curve.
 
     Attributes:
-        exact_error: The error that rounding and floating point can cause, as a share of the peak.
+        exact_error: The largest error of an exact fit, as a share of the peak. It is the noise in
+            the points, with some slack because a search does not minimize the largest error.
     """
 
     def __init__(self, points: _Points) -> None:
@@ -186,7 +196,7 @@ class _Fitter:
 
         rounding = float(points.rounding.max()) / self._peak
         is_float32 = (self._sample.values.astype(np.float32) == self._sample.values).all()
-        # The error that even the true numbers may have.
+        # The error that even the true numbers have, because the points are rounded.
         self._noise = max(rounding, _FLOAT32_NOISE if is_float32 else _FLOAT64_NOISE)
         self.exact_error = min(max(_SLACK * rounding, _FLOAT32_NOISE), MAX_ERROR)
 
@@ -195,7 +205,7 @@ class _Fitter:
         best = None
         for guess in guesses(shape, self._sample_steps, self._sample.values):
             found = self._solve(shape, guess)
-            if not found.is_close or not self._is_visible(found):
+            if not found.is_close or not self._is_supported(found):
                 continue
             # A later guess is a rarer case, so it must do clearly better.
             if best is None or _SLACK * found.error < best.error:
@@ -212,15 +222,15 @@ class _Fitter:
         for found in close_fits:
             if found.error <= max(limit, self.exact_error):
                 finished = self.finish(found)
-                evidence = self._evidence_for(found.shape)
-                if finished and evidence >= _POINTS_PER_NUMBER * len(finished.free):
+                point_count = self._count_telling_points(found.shape)
+                if finished and point_count >= _POINTS_PER_NUMBER * len(finished.free):
                     return finished
         return None
 
     def finish(self, found: Fit) -> Fit | None:
         """Simplify a fit's numbers, and check it against all the points."""
         found = self._with_round_numbers(self._with_defaults(found))
-        if len(found.free) >= self._evidence_for(found.shape):
+        if len(found.free) >= self._count_telling_points(found.shape):
             return None
         error = 0.0
         for start in range(0, len(self._all.steps), _CHUNK_SIZE):
@@ -229,11 +239,10 @@ class _Fitter:
             if not self._are_close(rates, chunk).all():
                 return None
             error = max(error, float(np.abs(rates - chunk.values).max()) / self._peak)
-        # Simplifying and the points outside the sample may each have added a little error.
-        found = replace(found, error=error, is_exact=error <= 2 * self.exact_error)
+        found = replace(found, error=error, is_exact=error <= _FINISHED_SLACK * self.exact_error)
         return replace(found, uncertainty=self._uncertainty(found))
 
-    def _evidence_for(self, shape: Shape) -> int:
+    def _count_telling_points(self, shape: Shape) -> int:
         """Count the points that can confirm a shape. A repeated value confirms only a constant."""
         values = self._all.values
         if not shape.body.phases:
@@ -262,11 +271,12 @@ class _Fitter:
                 if self._is_as_good(trial, error):
                     found = trial
                     break
+        # The rounded numbers were fixed for the search, but they still came from the points.
         return replace(found, free=free)
 
     def _is_as_good(self, trial: Fit, error: float) -> bool:
         allowed = max(_SLACK * error, min(self._noise, self.exact_error))
-        return trial.is_close and trial.error <= allowed and self._is_visible(trial)
+        return trial.is_close and trial.error <= allowed and self._is_supported(trial)
 
     def _solve_with(self, found: Fit, name: str, value: float) -> Fit:
         """Fit again, with one more number fixed."""
@@ -300,6 +310,7 @@ class _Fitter:
         all_numbers = {name: np.asarray(value) for name, value in numbers.items()}
 
         def residuals_of(candidates: Floats) -> Floats:
+            # Each number becomes a column of its candidates, which broadcasts against the steps.
             columns = (candidates * scales).T[:, :, None]
             trials = all_numbers | dict(zip(free, columns, strict=True))
             misses = (shape.rates(trials, self._sample_steps) - self._sample.values) / self._peak
@@ -327,37 +338,49 @@ class _Fitter:
         are_close: Bools = is_absolutely_close & (is_relatively_close | is_negligible)
         return are_close
 
-    def _is_visible(self, found: Fit) -> bool:
+    def _is_supported(self, found: Fit) -> bool:
         """Tell whether the points show each phase that a fit has, and no phase that it lacks.
 
         Otherwise the fit may be close only because a spare phase absorbs a point or two.
         """
-        numbers = found.numbers
-        power = numbers.get("power", 2)
-        if abs(power - 1) < _MIN_POWER_BEYOND_LINE or power > _MAX_POWER:
+        if self._is_degenerate(found):
             return False
-        is_cyclic = isinstance(found.shape.body, Restarts)
-        if is_cyclic and numbers["length"] < _MIN_POINTS_IN_PHASE * self._interval:
-            return False
-        if "start" in numbers and numbers["warmup"] <= self._all.steps[0]:
-            return False
-
         if not found.shape.body.phases:
             # A fall by one digit is within the rounding of a constant, but the log does show it.
             from_peak = self._all.values[self._top :]
             return bool(np.ptp(from_peak) <= _FLOAT32_NOISE * self._peak)
+        return not self._hides_a_hold(found.numbers) and self._shows_each_phase(found)
 
-        # A body that begins late holds its first rate until then, without saying so.
-        beginning = numbers["warmup"]
-        unsaid_hold_start = beginning if "start" in numbers else -math.inf
-        unsaid_hold = self._all.between(unsaid_hold_start, numbers.get("origin", beginning))
-        if self._is_long(unsaid_hold):
-            return False
+    def _is_degenerate(self, found: Fit) -> bool:
+        """Tell whether a fit imitates another shape, or has a part that the log cannot show."""
+        numbers = found.numbers
+        if "power" in numbers:
+            is_line = abs(numbers["power"] - 1) < _MIN_POWER_BEYOND_LINE
+            if is_line or numbers["power"] > _MAX_POWER:
+                return True
+        is_cyclic = isinstance(found.shape.body, Restarts)
+        if is_cyclic and numbers["length"] < _MIN_POINTS_IN_PHASE * self._interval:
+            return True
+        has_warmup = "start" in numbers
+        return has_warmup and bool(numbers["warmup"] <= self._all.steps[0])
 
-        if found.shape.ramp is Ramp.TIMES_DECAY and self._top:
-            beginning = min(beginning, self._all.steps[self._top])
+    def _hides_a_hold(self, numbers: Numbers) -> bool:
+        """Tell whether the body begins well after the warmup, or after the log's first point.
+
+        A formula holds its first rate until it begins. That would fit a hold in the log, which the
+        sentence would then not mention, because it is not one of the shape's phases.
+        """
+        warmup_end = numbers["warmup"] if "start" in numbers else -math.inf
+        body_beginning = numbers.get("origin", numbers["warmup"])
+        return self._is_long(self._all.between(warmup_end, body_beginning))
+
+    def _shows_each_phase(self, found: Fit) -> bool:
+        """Tell whether the points in each phase of the body do what that phase does."""
+        beginning = found.numbers["warmup"]
+        if found.shape.ramp is Ramp.TIMES_DECAY and self._top > 0:
+            beginning = min(beginning, self._all.steps[self._top])  # it may fall within the warmup
         for phase in found.shape.body.phases:
-            end = numbers[phase.end] if phase.end else math.inf
+            end = found.numbers[phase.end] if phase.end else math.inf
             points = self._all.between(beginning, end)
             is_shown = self._moves(points, phase.rises) if phase.verb else self._holds(points)
             if not is_shown:
@@ -366,13 +389,14 @@ class _Fitter:
         return True
 
     def _moves(self, points: _Points, rises: bool) -> bool:
-        """Tell whether there are enough points, and they rise somewhere or else fall overall."""
+        """Tell whether enough points show a move: any rise if `rises`, or else an overall fall."""
         values = points.values
         if len(values) < _MIN_POINTS_IN_PHASE:
             return False
         return bool((values[1:] > values[:-1]).any() if rises else values[-1] < values[0])
 
     def _holds(self, points: _Points) -> bool:
+        """Tell whether points show a hold. One may be rounded up, and another down."""
         return self._is_long(points) and bool(np.ptp(points.values) <= 2 * self._noise * self._peak)
 
     def _is_long(self, points: _Points) -> bool:

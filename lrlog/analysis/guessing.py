@@ -50,7 +50,7 @@ def guesses(shape: Shape, steps: Floats, values: Floats) -> Iterator[Guess]:
     """Yield the starts for a search of `shape`, likeliest first, or none if it cannot fit."""
     top = first_peak(values)
     if shape is WARMUP:
-        if top:
+        if top > 0:
             numbers = {"start": values[0], "delay": 0.0, "warmup": steps[-1], "peak": values[-1]}
             yield Guess(numbers, frozenset({"warmup"}))
         return
@@ -59,19 +59,22 @@ def guesses(shape: Shape, steps: Floats, values: Floats) -> Iterator[Guess]:
         beginning = opening.numbers["warmup"]
         body_start = 0
         if "start" in opening.numbers:
-            body_start = top or int(np.searchsorted(steps, beginning))
+            body_start = top if top > 0 else int(np.searchsorted(steps, beginning))
         for numbers in shape.body.guesses(steps[body_start:], values[body_start:], beginning):
             yield Guess(opening.numbers | numbers, opening.fixed | _NEVER_FITTED)
 
 
 def _openings(shape: Shape, steps: Floats, values: Floats, top: int) -> Iterator[Guess]:
-    """Yield guesses of the numbers that precede the body. `top` is the index of the first peak."""
+    """Yield guesses of the numbers that precede the body.
+
+    `top` is the index of the first peak, so it is above 0 if the curve begins with a rise.
+    """
     if shape is EXPONENTIAL_RISE:
-        if top:
+        if top > 0:
             yield Guess({"warmup": steps[0], "peak": values[0]}, frozenset({"warmup"}))
     elif shape.ramp is Ramp.TIMES_DECAY:
         yield from _warmups_times_decay(steps, values, top)
-    elif top:
+    elif top > 0:
         yield from _warmups(steps, values, top)
     elif not shape.needs_warmup:
         yield from _beginnings(shape, steps, values)
@@ -101,7 +104,9 @@ def _warmups_times_decay(steps: Floats, values: Floats, top: int) -> Iterator[Gu
     """
     if not covers_start(steps) or len(steps) < 4:
         return
-    numbers = {"start": 0.0 if top else values[0], "delay": steps[0] - (steps[1] - steps[0])}
+    # Each point is logged at the end of an epoch, so the warmup began an epoch before the first.
+    epoch_length = steps[1] - steps[0]
+    numbers = {"start": 0.0 if top > 0 else values[0], "delay": steps[0] - epoch_length}
     repeats = np.flatnonzero(values[2:] == values[1:-1]) + 2
     if len(repeats) == 1:
         repeat = repeats[0]
@@ -124,11 +129,12 @@ def _beginnings(shape: Shape, steps: Floats, values: Floats) -> Iterator[Guess]:
     of the run, and then a body whose form depends on its beginning must search for that.
     """
     depends_on_beginning = shape.body.depends_on_beginning
-    places = []
-    if covers_start(steps) or depends_on_beginning:
-        places.append(0.0)
-    if covers_start(steps) or not depends_on_beginning:
-        places.append(steps[0])
+    if covers_start(steps):
+        places = [0.0, steps[0]]
+    elif depends_on_beginning:
+        places = [0.0]
+    else:
+        places = [steps[0]]
     if len(steps) > 1 and values[1] == values[0]:
         places.append(steps[1])
     peak = values.max()
@@ -142,6 +148,7 @@ def _earlier_beginning(steps: Floats, values: Floats) -> float:
     """Estimate where a cosine began that is already falling at the first point."""
     rises = np.flatnonzero(np.diff(values) > 0)
     if not len(rises):
+        # Any earlier place will do as a start: half the log's length back, or the run's start.
         return float(steps[0] - min(steps[0] + 1, (steps[-1] - steps[0]) / 2))
     # A restart shows the cosine's full height, and where its cycle ends. The height of the first
     # point then says what share of the cycle was left.

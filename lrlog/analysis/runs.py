@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lrlog.analysis.curves import LINE, UNKNOWN, Curve, downsample, gather, surviving
+from lrlog.analysis.curves import HELD, LINE, UNKNOWN, Curve, downsample, gather, surviving
 from lrlog.analysis.evidence import Evidence
 from lrlog.analysis.settings import Settings
 from lrlog.common.tags import belongs_to, is_rate
@@ -112,7 +112,7 @@ class RunLog:
         """The run's full length, if it is known: as stated, or longer if the run went past that."""
         stated = self.latest_settings.total_steps
         if not stated:
-            return stated
+            return stated  # None if the length is unknown, and 0 for a run without updates
         return max(stated, self.last_step + 1)
 
     @property
@@ -130,7 +130,7 @@ class RunLog:
         if settings.optimizers or not has_schedule:
             return Evidence()
         start = max(-settings.schedule_shift, 0)
-        length = end - start if end else end
+        length = end - start if end else end  # an endless schedule has no length
         return Evidence("The schedule", pace=1, length=length, start=start)
 
     @property
@@ -167,7 +167,7 @@ class RunLog:
         """
         segments: list[Settings] = []
         for settings in self.settings:
-            if belongs_to(settings.tag or tag, tag):
+            if _covers(settings.tag, tag):
                 segments = [kept for kept in segments if kept.first_step < settings.first_step]
                 segments.append(settings)
         return segments
@@ -233,7 +233,7 @@ def gap_of(settings: Settings) -> float:
     if settings.gaps or settings.on_change is False:
         return UNKNOWN
     if settings.on_change is True:
-        return 0.0
+        return HELD
     if settings.on_change == "shape":
         return LINE
     return float(settings.on_change)
@@ -244,6 +244,11 @@ def are_rivals(first: Settings, second: Settings) -> bool:
     overlap_start = max(first.start_step or 0, second.start_step or 0)
     overlap_end = min(first.end_step or math.inf, second.end_step or math.inf)
     return first.tag == second.tag and overlap_start < overlap_end
+
+
+def _covers(prefix: str | None, tag: str) -> bool:
+    """Tell whether a logger's settings apply to a series. Without a prefix, they apply to all."""
+    return belongs_to(prefix or tag, tag)
 
 
 def _with_gaps(curve: Curve, tag: str, segments: Sequence[Settings]) -> Curve:
@@ -259,7 +264,7 @@ def _with_gaps(curve: Curve, tag: str, segments: Sequence[Settings]) -> Curve:
             gaps[start + 1 : end] = gap_of(segment)
     gaps[curve.gaps == UNKNOWN] = UNKNOWN
     follows_directly = np.diff(curve.steps) == 1
-    gaps[1:][follows_directly] = 0
+    gaps[1:][follows_directly] = HELD
     return replace(curve, gaps=gaps)
 
 
@@ -288,7 +293,7 @@ def _curves_since(
     because the clock may have been set back during the run.
     """
     for tag, curve in written.items():
-        times = [time for prefix, time in start_times.items() if belongs_to(prefix or tag, tag)]
+        times = [time for prefix, time in start_times.items() if _covers(prefix, tag)]
         is_late_enough = curve.times >= min(times, default=-math.inf) - _TIME_ROUNDING
         if is_late_enough.any():
             yield tag, curve[is_late_enough.argmax() :]

@@ -40,11 +40,11 @@ class Settings:
     Another tool's log has only what its reader can tell, such as `axis` and `total_steps`.
 
     Attributes:
-        update_freq: The option that the sink recorded by, as are the next four.
-        on_change: See `update_freq`.
-        corners: See `update_freq`.
-        start_step: See `update_freq`.
-        end_step: See `update_freq`.
+        update_freq: How often a point was recorded, whether or not the rate had changed.
+        on_change: Which changes of the rate were recorded as well. `runs.gap_of` interprets it.
+        corners: Whether the update before a change was recorded too.
+        start_step: The step at which the logger's window begins, if it has one.
+        end_step: The step at which that window ends.
         tag: What the tags of the logger's series begin with. None in another tool's log.
         key_prefix: What precedes a tag in a place that lrlog shares with the script.
         first_step: The step at which the logger began or resumed.

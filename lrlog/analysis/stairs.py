@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lrlog.analysis.curves import Bools, Curve, Floats, Ints
+from lrlog.analysis.curves import HELD, Bools, Curve, Floats, Ints
 from lrlog.analysis.fitting import Fit, fit
 from lrlog.analysis.guessing import first_peak
 from lrlog.analysis.shapes import CONSTANTS
@@ -56,19 +56,21 @@ class Stairs:
 class Timeline:
     """A curve whose points are numbered by how often its schedule has been stepped.
 
+    For a schedule that is stepped at every update, those numbers are the log's own steps.
+
     Attributes:
         curve: One point for each step of the schedule that the log shows.
         positions: The schedule's own step at each point. A fit counts in these.
         period: The steps of the log for each step of the schedule.
         offset: The log's step at the schedule's step 0.
-        is_exact: Whether the period and the offset are known exactly.
+        has_exact_steps: Whether the period and the offset are known exactly.
     """
 
     curve: Curve
     positions: Ints
     period: float = 1.0
     offset: float = 0.0
-    is_exact: bool = True
+    has_exact_steps: bool = True
 
     def step_at(self, position: float) -> int:
         """Convert a step of the schedule to a step of the log."""
@@ -81,7 +83,7 @@ def are_same(first: Floats | float, second: Floats | float) -> Bools:
 
 
 def level_starts(curve: Curve) -> Ints:
-    """Return the index of the first point, and of each point that has a new value."""
+    """Return the index of the first point of each level, which is a run of the same value."""
     return np.flatnonzero(np.append(True, ~are_same(curve.values[1:], curve.values[:-1])))
 
 
@@ -101,7 +103,7 @@ def are_holds(curve: Curve, firsts: Ints, lasts: Ints) -> Bools:
     log says that the value held between them.
     """
     counts = lasts - firsts + 1
-    holds: Bools = (counts > 2) | ((counts == 2) & (curve.gaps[lasts] == 0))
+    holds: Bools = (counts > 2) | ((counts == 2) & (curve.gaps[lasts] == HELD))
     return holds
 
 
@@ -113,18 +115,19 @@ def find_stairs(curve: Curve) -> Stairs | None:
     """
     starts = level_starts(curve)
     is_held = np.diff(starts, append=len(curve)) > 1
-    first_held = int(is_held.argmax())
+    first_held_level = int(is_held.argmax())
     peak_level = int(np.searchsorted(starts, first_peak(curve.values), side="right")) - 1
-    for first in dict.fromkeys((min(first_held, peak_level), peak_level)):
-        levels = starts[first:]
+    candidates = [first_held_level, peak_level] if first_held_level < peak_level else [peak_level]
+    for first_level in candidates:
+        levels = starts[first_level:]
         if not 1 < len(levels) <= _MAX_LEVELS:
             continue
         # The last level is left out, because the end of the log cuts it short.
-        are_held = is_held[first:-1].mean() >= _MIN_SHARE_HELD
-        are_clear = are_clear_changes(curve, levels[1:]).mean() >= _MIN_SHARE_CLEAR
-        if not (are_held and are_clear):
+        share_held = is_held[first_level:-1].mean()
+        share_clear = are_clear_changes(curve, levels[1:]).mean()
+        if share_held < _MIN_SHARE_HELD or share_clear < _MIN_SHARE_CLEAR:
             continue
-        if first == 0:
+        if first_level == 0:
             return Stairs(levels, None)
         opening = curve[: levels[1]]
         if warmup := fit(opening.steps, opening.values, opening.rounding, CONSTANTS):
@@ -138,10 +141,12 @@ def even_timeline(curve: Curve, stairs: Stairs) -> Timeline | None:
     The typical length of a level is taken as one period, which says how many periods each level
     lasts. The period itself then follows from the first and the last change. Return None if a
     change is off that grid, or if the levels look like a step schedule.
+
+    For example, a log of updates 100 to 399 that changes at 150, 200, 250 and 300 has a period of
+    50. Its levels begin at positions 2 to 6. The last lasts two periods, so it also gives point 7.
     """
     levels = curve[stairs.starts]
-    cuts = levels.values[levels.values.argmax() :]
-    if len(levels) <= _FEW_LEVELS or (len(cuts) > 1 and (cuts[1:] < _DEEP_CUT * cuts[:-1]).all()):
+    if _look_like_step_schedule(levels.values):
         return None
 
     change_steps = levels.steps[1:]
@@ -159,21 +164,35 @@ def even_timeline(curve: Curve, stairs: Stairs) -> Timeline | None:
         return None
 
     # The first and the last level may last several periods, as in a cooldown.
-    before = max(math.ceil((change_steps[0] - levels.steps[0] - lateness) / period), 1)
-    after = int((curve.steps[-1] - change_steps[-1]) // period)
-    if before + after > _MAX_LEVELS:
+    first_level_length = change_steps[0] - levels.steps[0] - lateness
+    periods_in_first_level = max(math.ceil(first_level_length / period), 1)
+    further_periods_in_last_level = int((curve.steps[-1] - change_steps[-1]) // period)
+    if periods_in_first_level + further_periods_in_last_level > _MAX_LEVELS:
         return None
-    first_change = max(round(change_steps[0] / period), before)
-    level_positions = first_change + np.append(-before, periods_since_first_change)
-    positions = np.arange(level_positions[0], level_positions[-1] + after + 1)
 
-    level = np.searchsorted(level_positions, positions, side="right") - 1
-    periods_into_level = positions - level_positions[level]
-    steps = levels.steps[level] + np.round(periods_into_level * period).astype(int)
+    # Positions count the periods since the log's step 0, and are never negative.
+    first_change_position = max(round(change_steps[0] / period), periods_in_first_level)
+    first_position = first_change_position - periods_in_first_level
+    level_positions = np.append(first_position, first_change_position + periods_since_first_change)
+    last_position = level_positions[-1] + further_periods_in_last_level
+    positions = np.arange(first_position, last_position + 1)
+
+    # Each position gets a point with the value of its level.
+    level_indices = np.searchsorted(level_positions, positions, side="right") - 1
+    periods_into_level = positions - level_positions[level_indices]
+    steps = levels.steps[level_indices] + np.round(periods_into_level * period).astype(int)
     return Timeline(
-        curve=replace(levels[level], steps=steps),
+        curve=replace(levels[level_indices], steps=steps),
         positions=positions,
         period=period,
-        offset=change_steps[0] - first_change * period,
-        is_exact=lateness == 0 and drift == 0,
+        offset=change_steps[0] - first_change_position * period,
+        has_exact_steps=lateness == 0 and drift == 0,
     )
+
+
+def _look_like_step_schedule(rates: Floats) -> bool:
+    """Tell whether the rates of some levels are few, or fall from their peak in deep cuts only."""
+    if len(rates) <= _FEW_LEVELS:
+        return True
+    from_peak = rates[rates.argmax() :]
+    return len(from_peak) > 1 and bool((from_peak[1:] < _DEEP_CUT * from_peak[:-1]).all())

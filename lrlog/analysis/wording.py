@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from lrlog.analysis.curves import Curve
 
-# A rate is given to two digits, which is what a reader remembers. One that has at most four, as a
-# configured rate does, is given in full. Seven are all that a float32 has.
+# A rate is given to two digits, which is what a reader remembers. A rate of at most four digits,
+# such as a configured 6.25e-05, is given in full. Seven digits are all that a float32 has.
 _USUAL_DIGITS = 2
 _CONFIGURED_DIGITS = 4
 _MAX_DIGITS = 7

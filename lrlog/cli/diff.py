@@ -87,7 +87,8 @@ def _load_both(a: str, b: str, tags: Sequence[str]) -> tuple[RunLog, RunLog]:
     run_a = find_one(a, tags, progress=sources.with_progress)
     run_b = find_one(b, tags, progress=sources.with_progress)
     if not run_a.curves and not run_b.curves:
-        with_points(run_b, b, tags)  # raises an error that lists the names which B does have
+        # Neither side has the tag, so this raises an error that lists the names which B does have.
+        with_points(run_b, b, tags)
     if not run_a.curves:
         run_a = sources.load_run(a, [DEFAULT_TAG])
     if not run_b.curves:
@@ -106,12 +107,12 @@ def _compare_runs(a: RunLog, b: RunLog, overrides: _Overrides) -> bool:
 
     epoch_length = overrides.steps_per_epoch or _epoch_length(a) or _epoch_length(b)
     # Two logs that both count epochs are compared epoch by epoch.
-    steps_per_epoch = 1 if a.is_in_epochs and b.is_in_epochs else epoch_length
+    epoch_scale = 1 if a.is_in_epochs and b.is_in_epochs else epoch_length
     results = []
     for tag_a, tag_b in pairs:
         name = tag_a if tag_a == tag_b else f"{tag_a} and {tag_b}"
-        curve_a = _logged_curve(a, tag_a, steps_per_epoch)
-        curve_b = _logged_curve(b, tag_b, steps_per_epoch)
+        curve_a = _logged_curve(a, tag_a, epoch_scale)
+        curve_b = _logged_curve(b, tag_b, epoch_scale)
         results.append(_compare_curves(name, curve_a, curve_b, epoch_length))
     for tag in unmatched:
         _print(f"{tag}: different, only in {'A' if tag in a.curves else 'B'}")
@@ -214,7 +215,7 @@ def _planned_curve(
     last = logged.last if settings.drive_until is None else min(logged.last, settings.drive_until)
     shifts = {segment.first_step: segment.schedule_shift for segment in segments}
     unscaled = PlannedCurve(schedule, logged.first, last, shifts=shifts)
-    return replace(unscaled, factor=_factor_between(logged, unscaled))
+    return replace(unscaled, factor=_factor_on_schedule(logged, unscaled))
 
 
 def _group_index(run: RunLog, tag: str) -> int:
@@ -223,7 +224,7 @@ def _group_index(run: RunLog, tag: str) -> int:
     return int(numbered[1]) if numbered else run.rate_tags.index(tag)
 
 
-def _factor_between(logged: LoggedCurve, planned: PlannedCurve) -> float:
+def _factor_on_schedule(logged: LoggedCurve, planned: PlannedCurve) -> float:
     """Return how many times the planned rate the logged rate is, at the first point that tells."""
     steps = logged.steps[:_POINTS_FOR_FACTOR]
     expected = planned.at(steps).value

@@ -100,11 +100,13 @@ def _had_same_schedule(a: _ExplainedRun, b: _ExplainedRun) -> bool:
         return False
     if first.schedule == second.schedule:
         return True
-    # The schedule of a rate that changes once an epoch lists the values of its log, and so differs
-    # if one run stopped early. In a step schedule, though, the later drops might have differed.
+    if first.shape == "step":
+        return False  # the points so far do not show where the later drops would have been
+    # For a smooth shape that is stepped once an epoch, `schedule` lists the logged levels, and so
+    # differs if one run stopped early. The shorter run must then be a part of the longer one.
     shorter, longer = sorted((curves_a[0], curves_b[0]), key=lambda curve: curve.steps[-1])
     expected = longer.held_at(shorter.steps)
-    return first.shape != "step" and np.allclose(shorter.values, expected, _FLOAT_TOLERANCE, 0)
+    return np.allclose(shorter.values, expected, rtol=_FLOAT_TOLERANCE, atol=0)
 
 
 def _proportional_groups(run: RunLog) -> dict[str, dict[str, float]]:
