@@ -6,7 +6,7 @@ consecutive gaps with the same move make a stage of the sentence.
 
 import numpy as np
 
-from lrlog.analysis.curves import Curve, Ints
+from lrlog.analysis.curves import UNKNOWN, Curve, Ints
 from lrlog.analysis.stairs import are_clear_changes, are_holds, are_same, level_starts
 from lrlog.analysis.wording import Landmark, Stage, When, counted, narrate, rate_words
 
@@ -28,6 +28,35 @@ _MIN_SHARE_OF_HOLD = 0.05
 # changes on either side. A smooth decay has no such change, however sparse its log.
 _MIN_SUDDEN_SHARE = 0.2
 _MIN_TIMES_NEIGHBOURS = 4
+
+# A gap is a hole if it is over half of the log, and over ten times any other gap. Logging at
+# every power of ten comes just short of that.
+_MIN_SHARE_OF_HOLE = 0.5
+_MIN_TIMES_OTHER_GAPS = 10
+
+
+def find_hole(curve: Curve) -> int | None:
+    """Return the index of the point after a hole, if the log is only two far-apart excerpts.
+
+    Any schedule could lie in such a hole, so a shape that fits both sides would be a guess.
+    """
+    widths = np.diff(curve.steps)
+    if len(widths) < 2:
+        return None
+    widest = int(widths.argmax())
+    is_most_of_log = widths[widest] > _MIN_SHARE_OF_HOLE * widths.sum()
+    stands_out = widths[widest] > _MIN_TIMES_OTHER_GAPS * np.delete(widths, widest).max()
+    is_unknown = curve.gaps[widest + 1] == UNKNOWN
+    return widest + 1 if is_most_of_log and stands_out and is_unknown else None
+
+
+def describe_around_hole(curve: Curve, hole: int, unit: str) -> str:
+    """Say what a curve does before and after a hole, which ends at the point `hole`."""
+    return (
+        f"{describe_course(curve[:hole], unit)}. The log then has no point between {unit}s "
+        f"{curve.steps[hole - 1]:,} and {curve.steps[hole]:,}. "
+        f"After that the rate {describe_course(curve[hole:], unit)}"
+    )
 
 
 def describe_course(curve: Curve, unit: str) -> str:

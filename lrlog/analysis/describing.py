@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from lrlog.analysis.course import describe_course
-from lrlog.analysis.curves import Curve
+from lrlog.analysis.curves import UNKNOWN, Curve
 from lrlog.analysis.fitting import Fit
 from lrlog.analysis.guessing import covers_start, first_peak
 from lrlog.analysis.shapes import Phase, Ramp, Restarts
@@ -23,6 +23,7 @@ from lrlog.analysis.wording import (
     When,
     counted,
     format_rate,
+    listed,
     narrate,
     rate_words,
 )
@@ -37,6 +38,9 @@ _POINTS_TO_CONFIRM = 4
 
 # A projected step or rate is left out if it is uncertain by more than this share of itself.
 _MAX_PROJECTION_UNCERTAINTY = 0.1
+
+# A projected step that the points do not fix gets this many digits, to show that it is an estimate.
+_ESTIMATE_DIGITS = 3
 
 # A final rate below this share of the peak is as good as 0, and need not be known more precisely.
 _LOW_END = 0.01
@@ -90,9 +94,9 @@ def describe_stairs(curve: Curve, stairs: Stairs, unit: str) -> str:
     stages = _warmup_of(curve, stairs, unit)
     for is_drop, indices in flights:
         verb = "drops" if is_drop else "rises"
-        listed = indices if len(indices) <= _MAX_LISTED else indices[:2]
-        stages += [Stage(verb, Landmark.of_change(curve, index)) for index in listed]
-        if unlisted := len(indices) - len(listed):
+        shown = indices if len(indices) <= _MAX_LISTED else indices[:2]
+        stages += [Stage(verb, Landmark.of_change(curve, index)) for index in shown]
+        if unlisted := len(indices) - len(shown):
             last = Landmark.of_change(curve, indices[-1])
             stages.append(Stage(f"{verb} {unlisted:,} more times", last))
     text = narrate(Landmark.of(curve, 0), stages, unit)
@@ -110,6 +114,19 @@ def _warmup_of(curve: Curve, stairs: Stairs, unit: str) -> list[Stage]:
         # The first level is too short for the fit to find where it begins.
         return [Stage(warmup.verb, Landmark.of_change(curve, stairs.starts[0]))]
     return [warmup]
+
+
+def _closing_change(phase: Phase, index: int) -> int:
+    """Return the index of the point whose new value shows that a phase ended at point `index`.
+
+    A move ends with the change that leads to that point, and a hold with the change after it.
+    """
+    return index if phase.verb else index + 1
+
+
+def _decimals_for(number: float, digits: int) -> int:
+    """Return how many decimals it takes to show `digits` significant digits of a number."""
+    return max(digits - 1 - math.floor(math.log10(abs(number))), 0)
 
 
 class _FitDescriber:
@@ -142,7 +159,7 @@ class _FitDescriber:
         if self._peaks_within_warmup():
             decay = f"{self._fit.shape.name} decay"
             course = describe_course(self._curve, self._unit)
-            return f"{course}, as a warmup does that is multiplied by a {decay}{remark}"
+            return f"{course}, like a warmup that is multiplied by a {decay}{remark}"
         if isinstance(self._fit.shape.body, Restarts):
             opening = f"{narrate(start, stages[:-1], self._unit)}, then " if stages[:-1] else ""
             return f"{opening}{self._describe_restarts()}{remark}"
@@ -206,7 +223,7 @@ class _FitDescriber:
         if not self._is_corner_known(phase_index):
             return Landmark.of(self._curve, index, self._when(phase, index, place))
         if self._positions[index] == place:
-            return Landmark.of(self._curve, index, When.AT)
+            return Landmark.of(self._curve, index, self._when_on_point(phase, index))
         # The corner is between two points. Beside a hold it has the logged rate of that hold, and
         # otherwise the fitted rate. The last phase has a corner only if a hold follows it.
         is_beside_hold = phase.verb is None or phase_index == len(self._phases) - 1
@@ -262,12 +279,25 @@ class _FitDescriber:
             and self._fit.uncertainty.get(name, math.inf) < _MAX_STEP_UNCERTAINTY
         )
 
+    def _when_on_point(self, phase: Phase, index: int) -> When:
+        """Say how a point is related to a corner that the fit puts right on it.
+
+        A schedule that is stepped once an epoch, and logged once an epoch, looks smooth. Its
+        corners all seem to be on points, but lie anywhere in the unlogged steps beside them.
+        """
+        change = _closing_change(phase, index)
+        if not 0 < change < len(self._curve):
+            return When.AT
+        is_dense = self._positions[change] - self._positions[change - 1] == 1
+        if is_dense or self._curve.gaps[change] != UNKNOWN:
+            return When.AT
+        return When.BY if phase.verb else When.NEAR
+
     def _when(self, phase: Phase, index: int, place: float) -> When:
         """Say how the point at `index` is related to a corner that the fit does not fix."""
         neighbours = self._positions[max(index - 1, 0) : index + 2]
         is_dense = self._timeline.has_exact_steps and (np.diff(neighbours) == 1).all()
-        # A move ends with the change that leads to the point, and a hold with the change after it.
-        change = index if phase.verb else index + 1
+        change = _closing_change(phase, index)
         is_sharp = are_clear_changes(self._curve, np.array([change]))[0]
         if is_dense and is_sharp:
             return When.AT
@@ -288,7 +318,7 @@ class _FitDescriber:
         if len(places) > _MAX_LISTED:
             listing = f"{len(places):,} times, first {places[0]} and last {places[-1]}"
         else:
-            listing = " and ".join(places)
+            listing = listed(places)
 
         indices = (int(cycles.values.argmax()), int(cycles.values.argmin()), -1)
         highest, lowest, last = rate_words([Landmark.of(cycles, index) for index in indices])
@@ -301,14 +331,19 @@ class _FitDescriber:
         return uncertainty <= _MAX_DETAIL_UNCERTAINTY * self._fit.numbers.get(name, 0)
 
     def _exponential_factor(self) -> str:
-        """Give the pace of an exponential decay, or nothing if three digits do not show it."""
+        """Give the pace of an exponential decay or rise, if the points show it well enough."""
         if not self._is_precise("factor") or not self._timeline.has_exact_steps:
             return ""
-        factor = f"{self._fit.numbers['factor']:.3g}"
-        period = counted(self._fit.numbers["period"] * self._timeline.period, self._unit)
-        if factor == "1":
+        factor = self._fit.numbers["factor"]
+        if factor in (0, 1):
             return ""
-        return f", by a factor of {factor} every {period.removeprefix('1 ')}"
+        # The pace is the distance from 1, so that needs two digits: 0.9985 is not 0.999.
+        decimals = max(_decimals_for(factor, 3), _decimals_for(1 - factor, 2))
+        if self._fit.uncertainty["factor"] > 10.0**-decimals:
+            return ""
+        words = np.format_float_positional(factor, decimals, trim="-")
+        period = counted(self._fit.numbers["period"] * self._timeline.period, self._unit)
+        return f", by a factor of {words} every {period.removeprefix('1 ')}"
 
     def _projection(self) -> str:
         """Say where a decay would end that is under way at the last point, if the points tell."""
@@ -326,6 +361,11 @@ class _FitDescriber:
             return ""
         if uncertainty.get("end", 0) > allowed_in_rate:
             return ""
-        when = When.AT if self._is_known_to_the_step("total") else When.NEAR
-        end = Landmark(self._timeline.step_at(numbers["total"]), numbers["end"], when)
+        step = self._timeline.step_at(numbers["total"])
+        if self._is_known_to_the_step("total"):
+            end = Landmark(step, numbers["end"], When.AT)
+        else:
+            rough_step = round(float(f"{step:.{_ESTIMATE_DIGITS}g}"))
+            is_still_ahead = rough_step > self._curve.steps[-1]
+            end = Landmark(rough_step if is_still_ahead else step, numbers["end"], When.NEAR)
         return f". At this pace it would reach {format_rate(end.rate)} {end.place(self._unit)}"

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lrlog import schedules
-from lrlog.analysis.course import describe_course
+from lrlog.analysis.course import describe_around_hole, describe_course, find_hole
 from lrlog.analysis.curves import HELD, Curve, Floats, Ints, surviving
 from lrlog.analysis.describing import describe_even_stairs, describe_fit, describe_stairs
 from lrlog.analysis.fitting import Fit, fit, spread_indices
@@ -27,7 +27,7 @@ from lrlog.analysis.stairs import (
     find_stairs,
     level_starts,
 )
-from lrlog.analysis.wording import counted
+from lrlog.analysis.wording import Landmark, counted
 from lrlog.schedules.base import Schedule
 
 # A linear rise and fall is a one-cycle schedule if the rise takes this share of the run, and does
@@ -87,7 +87,8 @@ def explain_run(run: RunLog) -> dict[str, Explanation]:
     by_tag = {}
     for tag in run.rate_tags:
         curve = run.curves[tag]
-        points = curve.steps.tobytes() + curve.values.tobytes()
+        columns = (curve.steps, curve.values, curve.gaps, curve.rounding)
+        points = b"".join(column.tobytes() for column in columns)
         if points not in by_points:
             by_points[points] = explain_curve(curve, run.unit)
         by_tag[tag] = replace(by_points[points], tag=tag)
@@ -101,10 +102,12 @@ def explain_curve(curve: Curve, unit: str, tag: str = "") -> Explanation:
     points = counted(len(curve), "point")
     curve = _with_ends_of_holds(curve)
 
-    found = _recognise(curve, unit)
+    hole = find_hole(curve)
+    found = None if hole else _recognise(curve, unit)
     if found is None:
+        summary = describe_around_hole(curve, hole, unit) if hole else describe_course(curve, unit)
         evidence = f"lrlog cannot tell the schedule from the log's {points}."
-        return Explanation(None, None, None, tag, describe_course(curve, unit), evidence, span)
+        return Explanation(None, None, None, tag, summary, evidence, span)
     evidence = f"The fit is within {_percent(found.error or 0)} of the peak at all {points}."
     return replace(found, tag=tag, evidence=evidence, span=span)
 
@@ -126,6 +129,8 @@ def _recognise(curve: Curve, unit: str) -> Explanation | None:
     if len(curve) < 2 or not is_a_rate:
         return None
     if len(level_starts(curve)) == 1:
+        if Landmark.of(curve, 0).hidden_below:
+            return None  # the log has too few decimals to show the rate at all
         constant = schedules.Constant(float(values[0]))
         return Explanation("constant", constant, 0.0, summary=describe_course(curve, unit))
     if stairs := find_stairs(curve):

@@ -111,13 +111,16 @@ def _hold_clause(end: Landmark, rate: str | None, unit: str) -> str:
 
 
 def rate_words(landmarks: Sequence[Landmark]) -> list[str]:
-    """Write the rates of some landmarks, with enough digits to tell each from the next."""
+    """Write the rates of some landmarks, with enough digits to tell each from the next.
+
+    If one of them is given in full, the others get as many digits, so that they can be compared.
+    """
     neighbours = list(itertools.pairwise(landmark.rate for landmark in landmarks))
 
     def count_changes(digits: int) -> int:
         return sum(format_rate(a, digits) != format_rate(b, digits) for a, b in neighbours)
 
-    digits = _USUAL_DIGITS
+    digits = max(_digits_of(landmark.rate) for landmark in landmarks)
     while count_changes(digits) < count_changes(_MAX_DIGITS):
         digits += 1
     return [
@@ -131,9 +134,29 @@ def rate_words(landmarks: Sequence[Landmark]) -> list[str]:
 def format_rate(rate: float, digits: int = _USUAL_DIGITS) -> str:
     """Write a rate with `digits` significant digits, or in full if it is a round number."""
     rounded = float(f"{rate:.{_CONFIGURED_DIGITS}g}")
-    if abs(rounded - rate) > _FLOAT32_PRECISION * abs(rate):
+    if not _is_float32_of(rate, rounded):
         rounded = float(f"{rate:.{digits}g}")
     return f"{rounded:.{_MAX_DIGITS}g}"
+
+
+def _digits_of(rate: float) -> int:
+    """Return the digits that a rate gets by itself: all if it is round, or else the usual two."""
+    for digits in range(_USUAL_DIGITS, _CONFIGURED_DIGITS + 1):
+        if _is_float32_of(rate, float(f"{rate:.{digits}g}")):
+            return digits
+    return _USUAL_DIGITS
+
+
+def _is_float32_of(rate: float, round_number: float) -> bool:
+    """Tell whether a rate is a round number, but for the error of storing that as a float32."""
+    return abs(round_number - rate) <= _FLOAT32_PRECISION * abs(rate)
+
+
+def listed(items: Sequence[str]) -> str:
+    """Join some items as a sentence does, as in "a, b and c"."""
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def counted(number: float, noun: str) -> str:

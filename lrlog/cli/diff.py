@@ -233,6 +233,8 @@ def _factor_on_schedule(logged: LoggedCurve, planned: PlannedCurve) -> float:
         return 1.0
     index = is_usable.argmax()
     factor = float(logged.values[index] / expected[index])
+    if not math.isfinite(factor):
+        return 1.0  # a NaN is no multiple of the schedule, and must show as a difference
     return 1.0 if math.isclose(factor, 1, rel_tol=_FACTOR_TOLERANCE) else factor
 
 

@@ -1,6 +1,7 @@
 """`lrlog explain`, which says what the rates of one or more runs do."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,9 @@ _FLOAT_TOLERANCE = 2e-6
 # Their rounding is allowed on top of that, up to this share of the peak. With more, two short logs
 # of different rates would pass.
 _MAX_ROUNDING = 0.01
+
+# A factor between two series has at most this many digits, which float32 values still support.
+_MAX_FACTOR_DIGITS = 5
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ def _had_same_schedule(a: _ExplainedRun, b: _ExplainedRun) -> bool:
     """Tell whether two runs have the same points, or a single series each of the same schedule."""
     curves_a = list(a.run.curves.values())
     curves_b = list(b.run.curves.values())
-    if len(curves_a) != len(curves_b):
+    if len(curves_a) != len(curves_b) or a.run.unit != b.run.unit:
         return False
     if all(_factor_between(*pair) == 1 for pair in zip(curves_a, curves_b, strict=True)):
         return True
@@ -96,7 +100,7 @@ def _had_same_schedule(a: _ExplainedRun, b: _ExplainedRun) -> bool:
     second = b.explanations[0]
     # A warmup alone does not show what would have followed it.
     has_known_shape = first.shape == second.shape and first.shape not in (None, "warmup")
-    if len(curves_a) > 1 or a.run.unit != b.run.unit or not has_known_shape:
+    if len(curves_a) > 1 or not has_known_shape:
         return False
     if first.schedule == second.schedule:
         return True
@@ -124,7 +128,7 @@ def _proportional_groups(run: RunLog) -> dict[str, dict[str, float]]:
 
 
 def _factor_between(a: Curve, b: Curve) -> float | None:
-    """Return the factor, to five digits, by which `b` is a multiple of `a`, or else None."""
+    """Return the factor by which `b` is a multiple of `a`, or else None."""
     peak_a = a.values.max()
     peak_b = b.values.max()
     if not np.array_equal(a.steps, b.steps) or not 0 < peak_a < np.inf:
@@ -134,18 +138,43 @@ def _factor_between(a: Curve, b: Curve) -> float | None:
     rounding = 2 * (b.rounding + factor * a.rounding)
     tolerance = _FLOAT_TOLERANCE * peak_b + np.minimum(rounding, _MAX_ROUNDING * peak_b)
     is_proportional = (np.abs(b.values - factor * a.values) <= tolerance).all()
-    return float(f"{factor:.5g}") if is_proportional else None
+    if not is_proportional:
+        return None
+    if not factor:
+        return 0.0
+    # The factor is known as well as the two peaks are.
+    peak_rounding = a.rounding[a.values.argmax()] / peak_a + b.rounding[b.values.argmax()] / peak_b
+    return _shortest(factor, _FLOAT_TOLERANCE + min(peak_rounding, _MAX_ROUNDING))
+
+
+def _shortest(factor: float, tolerance: float) -> float:
+    """Round a factor to the fewest digits that stay within a relative tolerance.
+
+    Rounding alone never makes it 1, because equal rates would have been printed alike.
+    """
+    for digits in range(1, _MAX_FACTOR_DIGITS):
+        rounded = float(f"{factor:.{digits}g}")
+        allowed = _FLOAT_TOLERANCE if rounded == 1 else tolerance
+        if math.isclose(rounded, factor, rel_tol=allowed):
+            return rounded
+    return float(f"{factor:.{_MAX_FACTOR_DIGITS}g}")
 
 
 def _describe_multiples(factors: dict[str, float]) -> str:
     """Say how some series relate to the series that has just been explained."""
     clauses = []
     for tag, factor in list(factors.items())[:_MAX_LISTED_GROUPS]:
-        clauses.append(f"{tag} is the same" if factor == 1 else f"{tag} is {factor:g} times that")
+        clauses.append(f"{tag} is {_relation(factor, factor)}")
     if unlisted := list(factors.values())[_MAX_LISTED_GROUPS:]:
-        factor_range = f"{min(unlisted):g} to {max(unlisted):g}"
-        clauses.append(f"{len(unlisted)} more are {factor_range} times that")
+        subject = "1 more is" if len(unlisted) == 1 else f"{len(unlisted)} more are"
+        clauses.append(f"{subject} {_relation(min(unlisted), max(unlisted))}")
     return "; ".join(clauses) + "."
+
+
+def _relation(lowest_factor: float, highest_factor: float) -> str:
+    if lowest_factor != highest_factor:
+        return f"{lowest_factor:g} to {highest_factor:g} times that"
+    return "the same" if lowest_factor == 1 else f"{lowest_factor:g} times that"
 
 
 def _as_json(run: RunLog, explanation: Explanation) -> dict[str, object]:

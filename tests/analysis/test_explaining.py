@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from torch.optim import lr_scheduler
 
 import lrlog
 from lrlog import schedules as s
-from lrlog.analysis.curves import Curve
-from lrlog.analysis.explaining import explain_curve
+from lrlog.analysis.curves import UNKNOWN, Curve
+from lrlog.analysis.explaining import explain_curve, explain_run
+from lrlog.analysis.runs import RunLog
 from support.runs import file, journal
 
 
@@ -46,7 +48,7 @@ def test_each_shape_is_named_and_its_schedule_gives_the_whole_curve(shape, warmu
 
 def test_an_unfinished_log_shows_where_its_schedule_ends():
     assert str(explained(s.Cosine(3e-4, 14_500).with_warmup(500), range(10, 9401, 10))) == (
-        "lr, updates 10 to 9,400: warms up from 6e-06 to 0.0003 at update 500, then follows a "
+        "lr, updates 10 to 9,400: warms up from 6e-06 to 0.0003 by update 500, then follows a "
         "cosine to 9.8e-05. At this pace it would reach 0 at update 15,000.\n"
         "The fit is within 0.01% of the peak at all 940 points."
     )
@@ -189,7 +191,7 @@ def test_a_warmup_may_end_between_two_rows():
             s.LinearWarmup(1e-3, 500),
             range(300, 701, 10),
             "constant",
-            "updates 300 to 700: rises from 0.0006 to 0.001 at update 500, then stays there.",
+            "updates 300 to 700: rises from 0.0006 to 0.001 by update 500, then stays there.",
         ),
         (
             s.Piecewise([9, 19, 29, 39, 49, 59], [1e-2, 2e-3, 4e-4, 8e-5, 1e-4, 2e-5, 4e-6]),
@@ -335,7 +337,7 @@ def test_a_quadratic_warmup_and_a_flat_tail_are_named_as_yolox_has_them():
     found = explained(rate, range(0, 3000, 10))
     assert (found.shape, found.summary) == (
         "cosine",
-        "warms up from 0 to 0.01 at update 50, then follows a cosine to 0.0005 at update 2,850, "
+        "warms up from 0 to 0.01 by update 50, then follows a cosine to 0.0005 by update 2,850, "
         "then stays there",
     )
     assert found.schedule(np.arange(0, 3000, 10)) == pytest.approx(
@@ -347,13 +349,94 @@ def test_a_warmup_by_update_may_precede_a_decay_by_epoch():
     cosine = s.Cosine(0.1, 30)
     found = explained(lambda step: min(step / 100, 1) * cosine(step // 400), range(0, 12_000, 10))
     assert found.shape == "cosine"
-    assert found.summary.startswith("warms up from 0 to 0.1 at update 100, then follows a cosine")
+    assert found.summary.startswith("warms up from 0 to 0.1 by update 100, then follows a cosine")
 
 
 def test_runs_that_are_stepped_by_epoch_had_one_schedule_though_one_stopped_early(command):
     for name, epochs, steps in (("a", 20, 200), ("b", 20, 125), ("c", 30, 200)):
         journal(name, lambda step, epochs=epochs: s.Cosine(0.1, epochs)(step // 10), range(steps))
     assert command("explain", ".").splitlines()[3] == "The same schedule: a.jsonl, b.jsonl."
+
+
+@pytest.mark.parametrize("offset", [0, 17, 49])
+def test_a_corner_is_not_fixed_to_the_step_if_each_epoch_has_one_rate_and_one_point(offset):
+    by_epoch = s.WarmupStableDecay(0.1, 40, 8, 10)
+    found = explained(lambda step: by_epoch(step // 50), range(offset, 2400, 50))
+    assert found.summary == (
+        f"warms up from 0 to 0.1 by update {400 + offset}, then holds until about update "
+        f"{1500 + offset:,}, then falls in a line to 0 by update {2000 + offset:,}, "
+        "then stays there"
+    )
+
+
+def test_nothing_is_said_of_a_hole_that_is_most_of_the_log():
+    true = s.Cosine(3e-4, 1000).with_warmup(2000)
+    rows = "".join(f"{step},{true(step):.2e}\n" for step in (0, 1, 2, 2497, 2498, 2499))
+    found = lrlog.explain(file("a.csv", "step,lr\n" + rows))["lr"]
+    assert (found.shape, found.summary) == (
+        None,
+        "rises from 0 to 3e-07. The log then has no point between updates 2 and 2,497. "
+        "After that the rate falls from 0.000151 to 0.00015",
+    )
+
+
+def test_a_long_gap_is_no_hole_in_a_log_that_records_each_change():
+    path = journal("run", s.Piecewise([899, 909], [0.1, 0.01, 0.001]), range(920))
+    assert lrlog.explain(path)["learning_rate"].shape == "step"
+
+
+@pytest.mark.parametrize("factor", [0.9985, 0.9995, 1.0015, 0.5])
+def test_a_factor_near_1_has_the_digits_to_show_its_pace(factor):
+    found = explained(lambda step: 0.1 * factor**step, range(90))
+    assert found.summary.endswith(f"by a factor of {factor} every update")
+
+
+def test_a_projected_step_that_the_points_do_not_fix_is_a_rough_number():
+    found = table_by_epoch(s.Linear(3e-4, 6857)(np.arange(1500)), digits=".2e")
+    assert found.summary.endswith("would reach 0 near epoch 6,860")
+
+
+def test_the_rates_of_a_sentence_have_equally_many_digits():
+    found = explained(s.Linear(1.25e-4, 70), range(31))
+    assert found.summary.startswith("falls in a line from 0.000125 to 7.14e-05.")
+
+
+def test_a_rate_that_is_always_printed_as_zero_is_not_called_constant():
+    found = table_by_epoch(s.Cosine(3e-5, 50)(np.arange(50)), digits=".4f")
+    assert (found.shape, found.summary) == (None, "is printed as 0, so it is under 5e-05")
+
+
+def test_equal_points_are_explained_apart_if_only_one_log_knows_the_steps_between():
+    held = Curve.of([0, 10, 20, 30, 40, 50], [0.1, 0.1, 0.1, 0.01, 0.01, 0.01])
+    sparse = replace(held, gaps=np.full(len(held), UNKNOWN))
+    found = explain_run(RunLog({"lr/a": held, "lr/b": sparse}))
+    assert "at update 30" in found["lr/a"].summary
+    assert "by update 30" in found["lr/b"].summary
+
+
+@pytest.mark.parametrize(
+    ("factors", "sentence"),
+    [
+        ([0.1], "lr/1 is 0.1 times that."),
+        ([1.006], "lr/1 is 1.006 times that."),
+        ([1] * 5, "lr/4 is the same; 1 more is the same."),
+        ([1, 1, 1, 1, 2, 3], "lr/4 is the same; 2 more are 2 to 3 times that."),
+    ],
+)
+def test_a_factor_between_groups_has_no_more_digits_than_the_log(factors, sentence, command):
+    factors = [1, *factors]
+    lines = ["step," + ",".join(f"lr/{index}" for index in range(len(factors)))]
+    for step in range(50):
+        rate = s.Linear(0.012345, 60)(step)
+        lines.append(f"{step}," + ",".join(f"{factor * rate:.6f}" for factor in factors))
+    shown = command("explain", file("a.csv", "\n".join(lines) + "\n"))
+    assert shown.splitlines()[1].endswith(sentence)
+
+
+def test_equal_numbers_by_epoch_and_by_update_are_not_the_same_schedule(command):
+    rows = "".join(f"{step},{s.Cosine(0.1, 50)(step)}\n" for step in range(50))
+    paths = file("a.csv", "step,lr\n" + rows), file("b.csv", "epoch,lr\n" + rows)
+    assert "No two runs had the same schedule." in command("explain", *paths)
 
 
 @settings(max_examples=60, deadline=None)

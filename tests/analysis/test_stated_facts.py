@@ -160,7 +160,7 @@ def assert_true(case, found):
         text = text.replace(match[0], "")
     if text.endswith(", and is still rising"):
         assert case.true(int(steps[-1])) > case.true(int(steps[-2]))
-    text = re.sub(r", and is (still rising|constant otherwise)$|, as a warmup does .*", "", text)
+    text = re.sub(r", and is (still rising|constant otherwise)$|, like a warmup .*", "", text)
 
     if match := re.fullmatch(f"is printed as 0, so it is ({RATE})", text):
         case.assert_rate(match[1], steps[case.true(steps).argmax()])
@@ -189,8 +189,9 @@ def assert_true(case, found):
         assert_stages(case, text, is_fitted=found.shape is not None)
 
 
-# Rare cases: two equal points around a trough, a first level of one point, a fall by one digit.
-@pytest.mark.parametrize("seed", [*range(150), 2900, 3415, 5923])
+# Rare cases: two equal points around a trough, a first level of one point, a fall by one digit,
+# a schedule that is both stepped and logged once an epoch.
+@pytest.mark.parametrize("seed", [*range(150), 2900, 3415, 5923, 5885])
 def test_each_rate_and_step_that_is_stated_as_fact_is_true(seed):
     case = random_case(seed)
     assert_true(case, explain_curve(case.curve, "update"))

@@ -228,3 +228,11 @@ def test_a_log_of_one_rate_needs_a_tag_where_the_groups_differ(command):
 def test_a_missing_group_is_a_difference_between_two_journals_even_if_it_is_identical(command):
     a, b = journal("a", lambda s: {"x": 0.1, "y": 0.1}), journal("b", lambda s: {"x": 0.1})
     assert "learning_rate/y: different, only in A" in command("diff", a, b, status=1)
+
+
+def test_a_group_whose_rate_is_nan_is_no_multiple_of_the_schedule(command):
+    points = [(step, "lr/a", COSINE(step)) for step in range(20)]
+    points += [(step, "lr/b", None) for step in range(20)]
+    lines = [json.dumps({"step": step, "tag": tag, "value": rate}) for step, tag, rate in points]
+    shown = command("diff", file("run.jsonl", "\n".join(lines) + "\n"), saved(COSINE), status=1)
+    assert "lr/b: different, first at step 0: A has nan" in shown
