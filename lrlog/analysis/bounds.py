@@ -66,9 +66,14 @@ class LoggedCurve:
     def at(self, steps: Ints) -> Bounds:
         """Return the bounds at `steps`, from the points on either side of each."""
         after = np.minimum(np.searchsorted(self.steps, steps), len(self.steps) - 1)
+        has_point = self.steps[after] == steps
+        if has_point.all():  # as in a dense log, which needs no interpolation
+            value = self.values[after]
+            margin = self._rounding[after]
+            return Bounds(has_point, value, value - margin, value + margin)
+
         before = np.maximum(after - 1, 0)
         gap = self._gaps[after]
-        has_point = self.steps[after] == steps
         is_in_known_gap = (steps > self.first) & (steps < self.last) & (gap != UNKNOWN)
 
         earlier = self.values[before]

@@ -185,6 +185,9 @@ class Comparison:
 
     def _differ(self, a: Bounds, b: Bounds) -> Bools:
         """Tell for each step whether both curves are known there, and cannot be the same."""
+        is_equal = a.value == b.value
+        if is_equal.all():  # the usual result, which needs no tolerances
+            return np.zeros(len(is_equal), bool)
         with np.errstate(all="ignore"):
             slack = _RELATIVE_TOLERANCE * np.maximum(np.abs(a.value), np.abs(b.value))
             has_float32 = _is_float32(a.value) | _is_float32(b.value)
@@ -193,7 +196,7 @@ class Comparison:
             overlap = (a.low <= b.high + slack) & (b.low <= a.high + slack)
         # An infinity or a NaN agrees only with itself.
         both_nan = np.isnan(a.value) & np.isnan(b.value)
-        agree = (overlap & np.isfinite(slack)) | (a.value == b.value) | both_nan
+        agree = (overlap & np.isfinite(slack)) | is_equal | both_nan
         differ: Bools = a.known & b.known & ~agree
         return differ
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -127,12 +127,20 @@ def gather(point_batches: Iterable[Sequence[Sequence[Any]]]) -> dict[str, Curve]
     """
     builders: defaultdict[str, _CurveBuilder] = defaultdict(_CurveBuilder)
     for batch in point_batches:
-        points_by_tag = defaultdict(list)
-        for point in batch:
-            points_by_tag[point[_TAG_INDEX]].append(point)
-        for tag, points in points_by_tag.items():
+        for tag, points in _by_tag(batch).items():
             builders[tag].extend(points)
     return {tag: builder.curve() for tag, builder in builders.items()}
+
+
+def _by_tag(points: Sequence[Sequence[Any]]) -> Mapping[str, Sequence[Sequence[Any]]]:
+    """Group points by tag. Most logs have one tag, and need no loop in Python for that."""
+    tags = set(map(itemgetter(_TAG_INDEX), points))
+    if len(tags) == 1:
+        return {tags.pop(): points}
+    points_by_tag = defaultdict(list)
+    for point in points:
+        points_by_tag[point[_TAG_INDEX]].append(point)
+    return points_by_tag
 
 
 class _CurveBuilder:
