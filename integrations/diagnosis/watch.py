@@ -218,6 +218,14 @@ class SchedulerWatch:
         return max(counts) - min(counts) <= 1
 
     @property
+    def _is_scheduler_hidden(self) -> bool:
+        """Whether a torch scheduler was built, and `gc.freeze` may have kept it from the search."""
+        optimizer = self._probe.optimizer
+        if optimizer is None or self._search is None:
+            return False
+        return self._search.is_hidden and _compat.has_had_scheduler(optimizer)
+
+    @property
     def _is_fresh(self) -> bool:
         """Whether the run began in this process, with this optimizer."""
         first_step = self._observations[0].step if self._observations else self._adapter.count
@@ -278,7 +286,7 @@ class SchedulerWatch:
         except Exception:  # A user's scheduler may hold anything, and a rate may be no number.
             return None
 
-    # What the observations show.
+    # Looking ahead.
 
     def _look_ahead(self, is_last: bool, is_guessed: bool) -> ScheduleInfo:
         """Return the plan or the reason why there is none, or nothing while that is still open."""
@@ -290,7 +298,7 @@ class SchedulerWatch:
             length=self._length,
             is_asked=self._is_asked,
             is_in_step=self._is_in_step,
-            is_hidden=self._search is not None and self._search.is_hidden,
+            is_hidden=self._is_scheduler_hidden,
         )
         outcome = situation.look_ahead(is_last)
         self._has_planned = outcome.is_final
@@ -305,6 +313,8 @@ class SchedulerWatch:
         return ScheduleInfo(
             outcome.rows, unknown=outcome.unknown, is_pure=True, is_in_step=is_in_step
         )
+
+    # What the observations show.
 
     def _measure(self, is_last: bool) -> None:
         """Measure the pace of each scheduler for which that is due."""

@@ -225,6 +225,8 @@ def _is_stepped(run: RunLog) -> str:
     """Return a clause that says how many steps the scheduler takes in the run."""
     updates = _updates(run)
     steps = _steps_in_run(run)
+    if run.evidence.by_epoch and steps != updates:
+        return f"it is stepped by epoch, only {steps} times in the run's {updates} updates"
     if steps != updates:
         return f"it is stepped {steps} times in the run's {updates} updates"
     if _is_stepped_by_user(run.evidence):

@@ -73,11 +73,11 @@ def _will_happen(finding: Finding, plan: RunLog) -> bool:
     is_too_slow = finding.cause in ("too-long", "stepped-by-epoch") or finding.code == "unfinished"
     if is_too_slow:  # To stop early would only make that worse.
         return True
-    # A scheduler that is ahead of the updates has been stepped for skipped ones. The run's stated
-    # length may count those too, and then the plan's last updates are never made.
-    if evidence.start < 0 and finding.step > plan.last_step + evidence.start:
-        return False
     if evidence.may_stop_early and finding.cause != "stepped-often":
         return False
+    # A scheduler that is ahead of the updates has been stepped for skipped ones, which the run's
+    # stated length may count too.
+    skipped = max(-evidence.start, 0)
     is_stepped_often = (evidence.pace or 1) > 1
-    return not is_stepped_often or finding.step <= _SURELY_REACHED * plan.last_step
+    share_reached = _SURELY_REACHED if is_stepped_often else 1
+    return finding.step + skipped <= share_reached * plan.last_step

@@ -3,7 +3,8 @@ import pytest
 from support.healthy import SCHEDULERS, TRAINERS, findings_of, findings_of_fit
 
 
-@pytest.mark.parametrize("seed", range(3 * len(SCHEDULERS)))
+# In these two, skipped updates and an epoch's short last accumulation add up.
+@pytest.mark.parametrize("seed", [*range(3 * len(SCHEDULERS)), 385, 756])
 def test_a_healthy_run_has_no_finding(seed):
     assert findings_of(seed) == []
 
