@@ -1,9 +1,7 @@
 """Real servers on loopback, and a proxy that injects faults."""
 
 import contextlib
-import gzip
 import http.client
-import json
 import os
 import signal
 import socket
@@ -129,65 +127,6 @@ class _Forward(BaseHTTPRequestHandler):
         self.wfile.write(answer)
 
     do_GET = do_HEAD = do_POST = do_PUT = forward
-
-    def log_message(self, *arguments):
-        pass
-
-
-class WandbServer(ThreadingHTTPServer):
-    """As much of W&B's server as its client needs. `fault` is a status to answer with."""
-
-    daemon_threads = True
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Wandb)
-        self.url, self.fault, self.lines = f"http://127.0.0.1:{self.server_port}", None, {}
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def rows(self):
-        return [json.loads(self.lines[place]) for place in sorted(self.lines, key=str)]
-
-    def handle_error(self, *arguments):
-        pass  # a client that has given up
-
-
-class _Wandb(BaseHTTPRequestHandler):
-    def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if self.headers.get("Content-Encoding") == "gzip":
-            body = gzip.decompress(body)
-        data = {}
-        if self.server.fault:
-            pass
-        elif self.path.endswith("file_stream"):
-            history = json.loads(body).get("files", {}).get("wandb-history.jsonl", {})
-            for number, line in enumerate(history.get("content", ()), history.get("offset", 0)):
-                self.server.lines[number, json.loads(line).get("_client_id")] = line
-        elif self.path.endswith("graphql"):
-            data = {"data": self.graphql(json.loads(body).get("variables") or {})}
-        self.send_response(self.server.fault or 200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(data).encode())
-
-    def graphql(self, variables):
-        project = {"id": "1", "name": "test", "entity": {"id": "1", "name": "team"}}
-        bucket = {"id": "1", "name": variables.get("name"), "displayName": "a", "project": project}
-        files = [
-            {"name": it, "uploadUrl": f"{self.server.url}/up"} for it in variables.get("files", ())
-        ]
-        return {
-            "viewer": {"id": "1", "entity": "team", "username": "user", "teams": {"edges": []}},
-            "serverInfo": {"features": []},
-            "upsertBucket": {"bucket": bucket, "inserted": True},
-            "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": files},
-            "createArtifact": {
-                "artifact": {"id": "1", "state": "COMMITTED", "artifactSequence": {}}
-            },
-            "project": {"run": {"stopped": False}, "artifact": None},
-        }
-
-    do_GET = do_POST = do_PUT = answer
 
     def log_message(self, *arguments):
         pass
