@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 _RUN_MODULE = "wandb.sdk.wandb_run"
 
-# From the first of these versions on, an offline run asks W&B's server for its version whenever a
-# table is logged as an artifact. The second is the earliest that is known not to.
+# In this range of wandb's versions, an offline run contacts W&B's server whenever a table is logged
+# as an artifact. The fix may have come before the end of the range.
 _FIRST_THAT_ASKS_OFFLINE = (0, 18, 7)
 _KNOWN_TO_STAY_OFFLINE = (0, 19, 11)
 

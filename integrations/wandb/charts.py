@@ -36,7 +36,8 @@ _REDRAW_SHARE = 0.5
 _SHORTEST_REDRAW_WAIT = 2.0
 _LONGEST_REDRAW_WAIT = 300.0
 
-# W&B serializes this many table rows in about 4 ms. The pause is Python's switch interval.
+# For `_PausingRow`. W&B serializes this many table rows in about 4 ms. A pause is as long as
+# Python lets a thread keep the GIL by default.
 _ROWS_BETWEEN_PAUSES = 250
 _PAUSE_SECONDS = 0.005
 
@@ -62,7 +63,7 @@ class Overview:
         self._history.pending += points
         self._is_stale = True
         if len(self._history.pending) > _MAX_KEPT // 2:
-            self._thinned_curves()
+            self._thin()
 
     def add_plan(self, points: Sequence[Point]) -> None:
         """Add planned series, and have the next `redraw` show them at once."""
@@ -100,11 +101,14 @@ class Overview:
         wait = min(max(wait, _SHORTEST_REDRAW_WAIT), _LONGEST_REDRAW_WAIT)
         self._redraw_time = time.monotonic() + wait
 
-    def _thinned_curves(self) -> dict[str, Curve]:
-        """Return the real curves, after halving each that has outgrown its share of memory."""
+    def _thin(self) -> None:
+        """Move the pending points into the curves, and halve any beyond its share of memory."""
         series_count = max(len(self._history.collect()), 1)
         limit = max(_MAX_KEPT // series_count, 2 * _MIN_DRAWN)
         self._history.thin(limit, limit // 2)
+
+    def _thinned_curves(self) -> dict[str, Curve]:
+        self._thin()
         return self._history.curves
 
     def _fetch(self, name: str) -> Path:
@@ -146,7 +150,7 @@ class WholeCurve:
 
     def _log(self, points: Sequence[Point], is_urgent: bool) -> None:
         title = f"{layout.safe_key(points[0].tag)}_from_{points[0].step}"
-        if self._full_charts:  # After going back, two charts may begin at the same step.
+        if self._full_charts:  # If the steps rewind, two charts may begin at the same step.
             title += f"_{self._full_charts}"
         _log_chart(self._run, layout.CURVE, title, points, is_urgent)
 

@@ -56,7 +56,7 @@ class RunEnding:
             self._shared_writers.append(shared_writer)
 
     def remove_sink(self, drain: Drain) -> None:
-        """Note that a sink is closed. A `close` that failed is retried, and says so again."""
+        """Note that a sink is closed. A `close` that is retried calls this a second time."""
         if drain in self._drains:
             self._drains.remove(drain)
         if self._is_exiting and not self._drains:
@@ -94,21 +94,22 @@ class RunEnding:
 
     def _fill_if_empty(self) -> None:
         """Give the curves rows of their own if the run has none."""
-        self.release_curves()
+        self.release_curves()  # This leaves no writers if the run has rows.
         rows = [row for writer in self._shared_writers for row in writer.curve_as_rows()]
         self._shared_writers.clear()
         if not rows:
             return
 
-        # The pending row holds each series' newest point. Since it becomes the run's first row,
-        # the earliest points take their place.
+        # The pending row holds each series' newest point, but it becomes the run's first row. So
+        # overwrite those points with the earliest ones, which this loop comes to last.
         first_row: Row = {}
         for row in reversed(rows):
             first_row.update(row)
         keys_before = set(self._run.summary.keys())
         self._run.log(first_row, commit=True)
 
-        # The pending row may have been the user's too. That shows only now, in the summary.
+        # The script may have had values in the pending row too, which the summary shows only now.
+        # Then the run has a row of the user's, and lrlog must add none.
         new_keys = set(self._run.summary.keys()) - keys_before - first_row.keys()
         if any(not key.startswith(("_", "lrlog/")) for key in new_keys):
             return

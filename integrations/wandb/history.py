@@ -41,7 +41,7 @@ class RunHistory:
         return [stored for segment in self._segments for stored in settings_in(segment.summary)]
 
     def plan(self) -> Iterator[Point]:
-        """Yield the planned points, from the last row of each segment that has an overview."""
+        """Yield the planned points, from the last overview that each segment has logged."""
         for segment in self._segments:
             table_names: list[str] = []
             for row in segment.read_rows():
@@ -66,8 +66,8 @@ class _LrlogSeriesReader:
     def __init__(self, segment: Segment, tags: Tags) -> None:
         self._segment = segment
         self._tags = tags
-        tags_by_key = sorted(_tags_by_key(segment.summary).items())
-        self._tags_by_key = {key: tag for key, tag in tags_by_key if self._is_wanted(tag)}
+        keys_and_tags = sorted(_tags_by_key(segment.summary).items())
+        self._tags_by_key = {key: tag for key, tag in keys_and_tags if self._is_wanted(tag)}
         settings = settings_in(segment.summary)
         self._are_charts_whole = bool(settings) and not any(item.get("gaps") for item in settings)
 
@@ -92,8 +92,8 @@ class _LrlogSeriesReader:
     def _step_in(self, row: HistoryRow, key: str) -> float | None:
         """Return the step of the row's value for `key`, or None if that value is not to be read.
 
-        A value without a step of lrlog's is the script's. And once the charts are whole, a shared
-        row can only repeat them.
+        A row from `OwnRows` has one step for all its series. A row from `SharedRows` has a step for
+        each, and is skipped if the charts hold every point. A value with neither is the script's.
         """
         shared_step = as_number(row.get(layout.axis_of(key)))
         if shared_step is None:

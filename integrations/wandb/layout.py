@@ -34,8 +34,9 @@ _FORBIDDEN = re.compile(
 
 
 def safe_key(name: str) -> str:
-    """Return `name`, or a likeness with a digest if W&B or lrlog gives it another meaning."""
+    """Return `name`, cleaned and with a digest added if it has a special meaning as a key."""
     key = tracker_key(name, _FORBIDDEN)
+    # Cleaning replaces characters with "_", so the key may still begin with one.
     return f"lr{key}" if key.startswith("_") else key
 
 

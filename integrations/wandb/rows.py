@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 
 class OwnRows:
-    """Writes a row for each recorded update. Its methods do the work of `Sink`'s."""
+    """Writes a row for each recorded update.
+
+    `WandbSink` passes its calls on to this class or to `SharedRows`, with the same arguments.
+    """
 
     interval = 0.5  # Seconds between rounds of writing, as for any sink.
 
@@ -54,13 +57,10 @@ class OwnRows:
 
 
 class SharedRows:
-    """Adds the newest points to the user's next row, and keeps all points in charts.
+    """Adds the newest points to the user's next row, and keeps all points in charts."""
 
-    Its methods do the work of `Sink`'s.
-    """
-
-    # The training thread hands points over as often as 1% of its time allows, which is about every
-    # 20 ms. The sink's thread only has to bring the last point before training pauses to log.
+    # Seconds between rounds. The training thread calls `write_newest` itself about every 20 ms (see
+    # `lrlog.delivery.handover`), so a round only has to add the last point before training pauses.
     interval = 0.1
 
     def __init__(self, run: wandb.Run, keys: SharedKeys) -> None:

@@ -40,7 +40,7 @@ def of_trainer(trainer: TrainerRuns) -> wandb.Run | None:
 def fits(run: wandb.Run, init_arguments: Mapping[str, object]) -> bool:
     """Return whether a sink with these arguments for `wandb.init` may use an existing run.
 
-    Any argument asks for a new run if the existing one was started by another sink.
+    A run that another sink started is shared only with a sink that has no such arguments.
     """
     asked = {name: value for name, value in init_arguments.items() if value is not None}
     if asked.get("reinit") == "create_new":
@@ -106,6 +106,6 @@ def refusing_on_lasting_errors() -> Iterator[None]:
     except (errors.UsageError, errors.CommError) as error:
         if isinstance(error, errors.CommError) and not _BAD_API_KEY.search(str(error)):
             raise
-        # For a finished run, W&B's message goes on to advise the caller, who is not the user.
+        # For a finished run, W&B adds advice about the failed call, which the user did not make.
         reason = str(error).partition(" The call to")[0]
         raise Refused(reason.rstrip(".")) from error

@@ -47,7 +47,7 @@ class _Session:
     Attributes:
         owns_run: Whether the sink starts its run, and so has to end it.
         has_tried_to_start: Whether the training thread has already waited for `wandb.init`.
-        loggers: The loggers that have begun to write to the sink.
+        loggers: lrlog's `Run` for each logger that has begun to write to the sink.
         keys: Tells which of their tags get the prefix `lrlog/`.
         writer: What writes to the run, once there is one.
         ending: What watches for the end of that run.
@@ -114,7 +114,10 @@ class WandbSink(Sink, WandbRun):
             self._try_to_start()
 
     def begin_run(self, run: Run) -> None:
-        """Settle on a W&B run, now that the trainer has started its own."""
+        """Choose the W&B run again, because a trainer may have started one since `open`.
+
+        The argument describes a logger. The W&B run is `self.run`.
+        """
         session = self._session
         session.keys.add_logger(run.tag, run.key_prefix)
         session.loggers.append(run)
@@ -126,29 +129,29 @@ class WandbSink(Sink, WandbRun):
             session.owns_run = self.run is None
         if self.run is None:
             if run.first_step == 0:
-                self._own_id = None
+                self._own_id = None  # Start a new run, and do not resume the last one.
             self._try_to_start()
         self.shares_rows = not self._wants_own_rows
         if self.run is not None:
-            self._writer()
+            self._ensure_writer()
 
     def write(self, points: Sequence[Point]) -> None:
         """Write the points, after starting the run if an outage has prevented that so far."""
         if self._session.phase is _Phase.RUN_FINISHED:
             raise Refused("the W&B run is finished")
         with runs.refusing_on_lasting_errors():
-            self._writer().write(points)
+            self._ensure_writer().write(points)
 
     def write_settings(self, settings: StoredSettings) -> None:
         """Store the settings. Under `lrlog sync`, nothing else tells the sink which keys to use."""
         self._session.keys.add_logger(settings["tag"], settings["key_prefix"])
         with runs.refusing_on_lasting_errors():
-            self._writer().write_settings(settings)
+            self._ensure_writer().write_settings(settings)
 
     def write_plan(self, points: Sequence[Point]) -> None:
         """Draw the plan in the overview chart."""
         with runs.refusing_on_lasting_errors():
-            self._writer().write_plan(points)
+            self._ensure_writer().write_plan(points)
 
     def write_newest(self, points: Sequence[Point], trainer_logs: bool) -> None:
         """Add the points to the run's pending row."""
@@ -160,8 +163,10 @@ class WandbSink(Sink, WandbRun):
         """Log the charts that are due."""
         session = self._session
         if session.writer is not None and session.phase is not _Phase.RUN_FINISHED:
+            # While the sink ends, more points may follow a round that nobody waits for.
+            is_last = now and session.phase is _Phase.ENDING
             with runs.refusing_on_lasting_errors():
-                session.writer.write_held(now, is_last=now and session.phase is _Phase.ENDING)
+                session.writer.write_held(now, is_last)
 
     def close(self) -> None:
         """Log the last charts, and end the run if the sink started it."""
@@ -229,8 +234,9 @@ class WandbSink(Sink, WandbRun):
     def beside(cls, sinks: Sequence[Sink]) -> Iterable[Sink]:
         """Get the rate to both trackers when W&B syncs TensorBoard.
 
-        W&B does not read lrlog's own event files, so the run needs a sink. And in place of each
-        sink that `conflicts_with` rules out, the rate gets a file in the subfolder `lrlog`.
+        lrlog must not write through a writer that W&B syncs (see `conflicts_with`), so TensorBoard
+        gets the rate from a separate file, in the writer's subfolder `lrlog`. W&B does not read
+        lrlog's event files, so the run gets a `WandbSink`.
         """
         tensorboard_sinks = [sink for sink in sinks if isinstance(sink, TensorBoardSink)]
         run = _run_that_syncs_tensorboard() if tensorboard_sinks else None
@@ -264,7 +270,7 @@ class WandbSink(Sink, WandbRun):
         self.run = runs.start(self._init, resumed_id=self._own_id)
         self._own_id = self.run.id
 
-    def _writer(self) -> OwnRows | SharedRows:
+    def _ensure_writer(self) -> OwnRows | SharedRows:
         """Return what writes to the run. The first call starts the run if need be."""
         session = self._session
         if session.writer is not None:

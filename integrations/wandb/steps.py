@@ -81,10 +81,12 @@ class ForeignSeries:
         return points
 
     def _best_axis(self, names: Iterable[str]) -> Axis:
-        """Choose among these counters. A defined axis counts as a step, whatever its name."""
-        counters = {
-            name if counter_named(name) else "step": self._counters[name] for name in sorted(names)
-        }
+        """Choose among these counters, by the rules for a log file."""
+        counters = {}
+        for name in sorted(names):
+            # Those rules know a counter by its name, and `define_metric` accepts any name.
+            known_name = name if counter_named(name) else "step"
+            counters[known_name] = self._counters[name]
 
         def row_at(index: int) -> Row:
             cells = {name: column[index] for name, column in counters.items()}

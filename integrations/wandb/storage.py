@@ -112,7 +112,8 @@ def _read_records(run_file: Path) -> Iterator[Mapping[str, Any]]:
     """Yield the file's records. W&B's only public reader for them is a command."""
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(run_file)]
     last_message = b""
-    # In the user's folder, `-m` would import any file named wandb.py or like one of its imports.
+    # `-m` imports from the working folder first, and the user's may hold a wandb.py or a random.py.
+    # So the command works in the run's folder.
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd=run_file.parent
     ) as process:
