@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import json
 import re
 import subprocess
@@ -85,7 +86,8 @@ def _start_order(run_file: Path) -> tuple[str, float]:
 def _segments_on_disk(run_file: Path) -> list[Segment]:
     """Return a segment for each file of the run. A resume gets a new folder, and the same name."""
     runs.require_version((0, 31), "Reading a W&B run's local files")
-    files = {run_file, *run_file.parent.parent.glob(f"*run-*/{run_file.name}")}
+    name = glob.escape(run_file.name)  # It holds the run's id, which may have "[" or "*" in it.
+    files = {run_file, *run_file.parent.parent.glob(f"*run-*/{name}")}
     return [_segment_in_file(file) for file in sorted(files, key=_start_order)]
 
 

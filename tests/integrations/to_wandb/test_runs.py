@@ -110,6 +110,18 @@ def test_the_overview_keeps_what_came_before_a_resume():
     assert [row[0] for row in json.loads(table.read_text())["data"]] == list(range(8))
 
 
+def test_a_resumed_run_whose_id_looks_like_a_pattern_is_read_whole_and_alone():
+    for run_id, span in (("try1", range(20, 22)), ("try[1]", range(3)), ("try[1]", range(3, 6))):
+        with wandb.init(project="test", id=run_id) as run:
+            record(lrlog.WandbSink(own_rows=True), span)
+        # A run's folder is named for the second of its start, so a quick resume would share it.
+        folder = Path(run.dir).parent
+        folder = folder.rename(
+            folder.with_name(f"offline-run-20260101_0000{span.start:02}-{run_id}")
+        )
+    assert steps(lrlog.read(folder)) == list(range(6))
+
+
 def test_a_large_chart_leaves_time_for_training_unless_someone_waits_for_it(monkeypatch):
     pauses = []
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=pauses.append)
