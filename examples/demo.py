@@ -44,7 +44,7 @@ UPDATES_PER_EPOCH = digits.TRAINING_IMAGES // BATCH_SIZE
 # The rate warms up to 0.5 over 60 updates, and later drops to 0.1 and to 0.02.
 FIRST_DROP = 200
 SECOND_DROP = 350
-SCHEDULE = Chain([LinearWarmup(0.5, 60), 0.1, 0.02], [FIRST_DROP, SECOND_DROP])
+SCHEDULE = Chain([LinearWarmup(0.5, 60), 0.1, 0.02], boundaries=[FIRST_DROP, SECOND_DROP])
 
 TOLERANCE = 1e-6  # It is relative, and allows for the rounding of float32.
 TABLE_ROW = "{:<9}{:<13}{:>6}{:>7}{:>15}{:>13}"
@@ -113,7 +113,8 @@ def train_in_keras(sinks, options):
     """Train with `fit`, and lrlog's callback."""
     keras.utils.set_random_seed(0)
     hidden_layer = keras.layers.Dense(64, activation="relu")
-    # The regularizer adds the weight itself to the loss, which makes its gradient 1.
+    # The regularizer adds the weight to the loss, which makes its gradient 1. The product turns
+    # the variable into a tensor.
     hidden_layer.add_weight((), "zeros", name="spare", regularizer=lambda weight: weight * 1)
     model = keras.Sequential([keras.Input((64,)), hidden_layer, keras.layers.Dense(10)])
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
@@ -175,12 +176,12 @@ def compare_trackers_with_weights():
             f"The {name} run made {updates} updates. Its test accuracy is {training.accuracy:.1%}."
         )
         for tracker, points in points_by_tracker.items():
-            right = count_right(points, training.used_rates)
-            if right != len(points):
+            right_count = count_right(points, training.used_rates)
+            if right_count != len(points):
                 is_all_right = False
             logged = next(point.value for point in points if point.step == FIRST_DROP)
             used = training.used_rates[FIRST_DROP]
-            rows.append((name, tracker, len(points), right, f"{logged:.6g}", f"{used:.6g}"))
+            rows.append((name, tracker, len(points), right_count, f"{logged:.6g}", f"{used:.6g}"))
 
     print("\nA point is right if a weight moved by just that rate in that update.")
     print(f"The rate drops from 0.5 to 0.1 at update {FIRST_DROP}.\n")
@@ -193,7 +194,7 @@ def compare_trackers_with_weights():
 
 
 def run_lrlog(*arguments):
-    """Run one of lrlog's commands, with all that it says among the demo's own lines."""
+    """Run one of lrlog's commands, and keep its output and warnings in order with the demo's."""
     sys.stdout.flush()
     command = [sys.executable, "-m", "lrlog", *arguments]
     subprocess.run(command, check=True, stderr=subprocess.STDOUT)

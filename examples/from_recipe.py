@@ -13,7 +13,7 @@ BATCH_SIZE = 32
 
 
 def train_in_keras(recipe, images, labels):
-    """Train with the recipe, and return the logger. Keras knows how long an epoch is."""
+    """Train, and return the callback, which is the logger. Keras knows how long an epoch is."""
     model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(10, activation="softmax")])
     model.compile("sgd", "sparse_categorical_crossentropy")
     callback = LearningRateLoggingCallback(schedule=recipe, journal="keras.jsonl")

@@ -21,15 +21,12 @@ train_images, test_images, train_labels, test_labels = map(torch.tensor, digits.
 
 
 def make_lars(model):
-    """Return LARS for the model.
-
-    It adapts the biases too, which it does not by default. Here they would diverge otherwise.
-    """
+    """Return LARS for the model."""
     return LARS(
         model.named_parameters(),
         weight_decay=1e-4,
         exclude_from_weight_decay=["bias"],
-        exclude_from_layer_adaptation=[],
+        exclude_from_layer_adaptation=[],  # By default biases are excluded, and here they diverge.
     )
 
 
@@ -45,7 +42,9 @@ def train(name, make_optimizer, peak_rate=None, extras=()):
         nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10)
     )
     optimizer = make_optimizer(model)
-    schedule = PolynomialDecayWithWarmup(BATCH_SIZE, UPDATES_PER_EPOCH, TOTAL_UPDATES, peak_rate)
+    schedule = PolynomialDecayWithWarmup(
+        BATCH_SIZE, UPDATES_PER_EPOCH, TOTAL_UPDATES, initial_learning_rate=peak_rate
+    )
     sink = lrlog.TensorBoardSink(f"runs/{name}")
     with lrlog.attach(
         optimizer, sink, schedule=schedule, steps_per_epoch=UPDATES_PER_EPOCH, extras=extras
