@@ -2,6 +2,8 @@
 
 To prove that the points are right, each model has a spare weight whose gradient is always 1. Under
 plain SGD, how far that weight moves in an update is the rate that the update used.
+
+The demo writes to the folder demo_output, and replaces what an earlier demo left there.
 """
 
 import math
@@ -13,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 OUTPUT = Path("demo_output")
+MARKER = OUTPUT / ".lrlog-demo"  # It shows that the demo made the folder, and so may delete it.
 
 # The demo needs no account and no server, and sends nothing off the machine. The libraries read
 # some of these variables as they are imported.
@@ -211,10 +214,22 @@ def print_dashboard_commands():
     print("lrlog/learning_rate, because a script may log its own learning_rate to the same run.")
 
 
+def make_output_folder():
+    """Make an empty folder for the output, and delete only what an earlier demo made."""
+    if MARKER.exists():
+        shutil.rmtree(OUTPUT)
+    elif OUTPUT.exists():
+        sys.exit(
+            f"{OUTPUT.absolute()} exists, and may hold files that are not the demo's. "
+            "Move or delete it, or run the demo in another folder."
+        )
+    OUTPUT.mkdir()
+    MARKER.touch()
+
+
 def main():
     """Run the demo, and return its exit status."""
-    shutil.rmtree(OUTPUT, ignore_errors=True)
-    OUTPUT.mkdir()
+    make_output_folder()
     print("Training a small network in PyTorch, and then in Keras.", flush=True)
     is_all_right = compare_trackers_with_weights()
 
