@@ -24,9 +24,9 @@ import lrlog
 
 WHOLE_FIT = 3000  # Updates.
 FITS_PER_ROW = 4  # Each of two workers runs a bare fit and a logged one.
-BLOCKS = 20  # A block of stretches is long enough to be nearly independent of the next.
+BLOCKS = 20  # A fit's noise is summed in this many blocks, long enough to be nearly independent.
 
-UPDATE_SECONDS = 0.005  # The targets are for updates that take at least this long.
+TARGET_UPDATE_SECONDS = 0.005  # lrlog's goals for its cost are for updates of at least this long.
 WARM_UP_UPDATES = 30
 TRIAL_BATCH_SIZES = (16, 256)
 
@@ -67,7 +67,9 @@ def keras_row(backend: str, destination: str) -> Row:
     return Row(f"Keras on {backend}, {place}", "keras_fit", destination, {"KERAS_BACKEND": backend})
 
 
-FINE_TUNE = Row("", "fine_tune", update_seconds=0.4, stretch_length=1, batch_size=1)
+FINE_TUNE = Row(
+    "distilgpt2, the callback", "fine_tune", update_seconds=0.4, stretch_length=1, batch_size=1
+)
 
 ROWS = {
     "control": Row("Control: a bare torch loop on both sides", "torch_loop", is_control=True),
@@ -84,7 +86,7 @@ ROWS = {
     "keras-torch-writer": keras_row("torch", "writer"),
     "optax": Row("optax, `TensorBoardSink`", "optax_loop"),
     "trackers": Row("A torch loop, three trackers, MLflow on SQLite", "torch_loop", "trackers"),
-    "distilgpt2": replace(FINE_TUNE, label="distilgpt2, the callback"),
+    "distilgpt2": FINE_TUNE,
     "distilgpt2-run": replace(
         FINE_TUNE, label="distilgpt2, `lrlog run`", destination="writer", launcher=LRLOG_RUN
     ),
@@ -152,6 +154,7 @@ def slowdown(first: Round, second: Round, weights: Sequence[float]) -> Estimate:
             for difference, weight in zip(differences, weights, strict=True)
         ]
     )
+    # The ratio rests on a sum, whose error grows with the root of the number of blocks.
     standard_error = statistics.stdev(noise) * math.sqrt(len(noise)) / bare_seconds
     return Estimate(ratio, margin_of(standard_error, len(noise) - 1))
 
@@ -173,16 +176,16 @@ def warm_up(workers: Sequence[Worker], request: Request) -> Request:
     """
     short_fit = replace(request, updates=WARM_UP_UPDATES)
 
-    def update_seconds(batch_size: int) -> float:
+    def time_update(batch_size: int) -> float:
         fits = take_turns(workers, [replace(short_fit, batch_size=batch_size)] * len(workers))
         return min(map(min, fits)) / request.stretch_length
 
     small, large = TRIAL_BATCH_SIZES
-    small_seconds = update_seconds(small)
-    seconds_per_row = (update_seconds(large) - small_seconds) / (large - small)
-    more_rows = math.ceil((UPDATE_SECONDS - small_seconds) / seconds_per_row)
+    small_seconds = time_update(small)
+    seconds_per_row = (time_update(large) - small_seconds) / (large - small)
+    more_rows = math.ceil((TARGET_UPDATE_SECONDS - small_seconds) / seconds_per_row)
     batch_size = small + max(more_rows, 0)
-    update_seconds(batch_size)  # A framework may compile its step again for this size.
+    time_update(batch_size)  # A framework may compile its step again for this size.
     return replace(request, batch_size=batch_size)
 
 
@@ -201,7 +204,7 @@ def run_rounds(row: Row, updates: int) -> tuple[Round, Round]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workers = []
-        for name, launcher in (("first", row.launcher), ("second", PYTHON)):
+        for name, launcher in (("logs-first", row.launcher), ("logs-second", PYTHON)):
             worker = Worker(row.workload, folder / name, launcher, row.variables)
             stack.callback(worker.close)
             workers.append(worker)
@@ -214,7 +217,7 @@ def run_rounds(row: Row, updates: int) -> tuple[Round, Round]:
             updates=updates,
             schedule_length=updates,
             stretch_length=row.stretch_length,
-            batch_size=row.batch_size or 0,
+            batch_size=row.batch_size or 0,  # `warm_up` replaces the 0.
         )
         if row.batch_size is None:
             bare = warm_up(workers, bare)

@@ -61,8 +61,8 @@ class Estimate:
 
 def margin_of(standard_error: float, degrees_of_freedom: int) -> float:
     """Return half the width of a 95% interval, erring on the wide side of the table."""
-    nearest = max(degrees for degrees in STUDENTS_T if degrees <= degrees_of_freedom)
-    return STUDENTS_T[nearest] * standard_error
+    nearest_below = max(degrees for degrees in STUDENTS_T if degrees <= degrees_of_freedom)
+    return STUDENTS_T[nearest_below] * standard_error
 
 
 def mean_of(values: Sequence[float]) -> Estimate:

@@ -73,9 +73,9 @@ class Checkout:
         compile_checkout(source)
 
     def run_python(self, *arguments: str) -> Usage:
-        """Run Python with this version of lrlog.
+        """Run Python with this version of lrlog, and return what the process used.
 
-        A child's peak memory is never below its parent's, so this script must import nothing large.
+        Linux counts this script's memory in a child's peak, so it must import nothing large.
         """
         errors = self.folder / "errors.txt"
         with errors.open("w") as stderr:
@@ -89,7 +89,7 @@ class Checkout:
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"{arguments} failed with the lrlog in {self.source}:\n{errors.read_text()}")
-        return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+        return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)  # It is in KiB.
 
     def run_command(self, name: str) -> Usage:
         """Run one of lrlog's commands on the journal."""

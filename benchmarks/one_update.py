@@ -2,7 +2,8 @@
 
 A torch loop that does no other work runs bare, with lrlog, with `add_scalar`, and bare again as a
 control. The clock starts after the first update, and stops when the logger has been closed. The
-loops take turns, in rounds, and each figure is less the bare loop's time in the same round.
+loops take turns, in rounds, and the bare loop's time in the same round is subtracted from each.
+The last column is the ratio for the control, which would be 0 on a machine without noise.
 """
 
 import argparse
@@ -84,7 +85,7 @@ def measure(seconds):
     for groups in GROUP_COUNTS:
         budget = seconds / len(GROUP_COUNTS)
         rounds = [run_round(groups, POINTS // groups) for _ in rounds_within(budget)]
-        costs = {name: [costs[name] for costs in rounds] for name in LOOPS}
+        costs = {name: [extra[name] for extra in rounds] for name in LOOPS}
         rows.append(
             [
                 str(groups),

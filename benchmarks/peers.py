@@ -1,7 +1,8 @@
 """Compares what lrlog and other tools log, in the situations that the tests use.
 
-Each cell reads: right points / logged points (updates whose rate the log does not tell). The truth
-is how far the weights moved. A peer's step is read as generously as its own convention allows.
+A cell such as "8/10 (5)" says that 8 of 10 logged points are right, and that a reader who holds
+each value until the next point gets the rate of 5 updates wrong. The truth is how far the weights
+moved. A peer's step is read as generously as its own convention allows.
 
 Each peer's function trains with both the peer and lrlog. It returns the weights of each param
 group, and the peer's (update, rate) pairs for each group that the peer logged.
@@ -100,7 +101,7 @@ def read_scalars(folder, tag):
     return points
 
 
-def lightning_monitor(situation, lrlog_arguments):
+def lightning_monitor(situation, make_lrlog_arguments):
     """Train with Lightning's `LearningRateMonitor`."""
     from lightning.pytorch import callbacks, loggers
 
@@ -113,7 +114,7 @@ def lightning_monitor(situation, lrlog_arguments):
             "log_every_n_steps": logging_interval(situation),
         }
 
-    groups = train(situation, lrlog_arguments, trainer_arguments)
+    groups = train(situation, make_lrlog_arguments, trainer_arguments)
     tags = ["lr-SGD"] if situation.groups == 1 else ["lr-SGD/pg1", "lr-SGD/pg2"]
     series = []
     for tag in tags:
@@ -122,7 +123,7 @@ def lightning_monitor(situation, lrlog_arguments):
     return groups, series
 
 
-def trainer_log(situation, lrlog_arguments):
+def trainer_log(situation, make_lrlog_arguments):
     """Train with the Hugging Face Trainer's own log."""
     from transformers import TrainerCallback
 
@@ -139,17 +140,17 @@ def trainer_log(situation, lrlog_arguments):
                 points.append((update_of(situation, attempt), logs["learning_rate"]))
 
     interval = logging_interval(situation)
-    groups = train(situation, lrlog_arguments, [CollectRates()], logging_steps=interval)
+    groups = train(situation, make_lrlog_arguments, [CollectRates()], logging_steps=interval)
     return groups, [points]
 
 
-def keras_tensorboard(situation, lrlog_arguments):
+def keras_tensorboard(situation, make_lrlog_arguments):
     """Train with Keras's `TensorBoard` callback. Its point for an epoch is the last update's."""
     import keras
 
     from support.keras_training import train
 
-    groups = train(situation, lrlog_arguments, lambda: [keras.callbacks.TensorBoard("peer")])
+    groups = train(situation, make_lrlog_arguments, lambda: [keras.callbacks.TensorBoard("peer")])
     epoch_length = situation.batches_per_epoch // situation.accumulation
     points = []
     for epoch, rate in read_scalars("peer", "epoch_learning_rate"):
@@ -158,7 +159,7 @@ def keras_tensorboard(situation, lrlog_arguments):
     return groups, [points]
 
 
-def wandb_logger(situation, lrlog_arguments):
+def wandb_logger(situation, make_lrlog_arguments):
     """Train with W&B's `WandbMetricsLogger` for Keras."""
     import wandb
     from wandb.integration.keras import WandbMetricsLogger
@@ -174,7 +175,7 @@ def wandb_logger(situation, lrlog_arguments):
         interval = logging_interval(situation)
         return [WandbMetricsLogger(log_freq=interval, initial_global_step=next(first_batches))]
 
-    groups = train(situation, lrlog_arguments, make_callbacks)
+    groups = train(situation, make_lrlog_arguments, make_callbacks)
     run.finish()
     points = []
     for row in wandb_rows(run):

@@ -5,6 +5,8 @@ makes a few updates, which is called a stretch, and then stops while the other m
 stopped process runs none of its threads, so a logger's background work falls into its own
 stretches. Where one update is long, a stretch is split into several turns. This needs Linux.
 
+A sleep or a wait for the disk goes on while its process is stopped, so only part of it is timed.
+
 `Worker` is the side of the measuring process. Run as a script, this file is the worker itself.
 """
 
@@ -56,7 +58,7 @@ class Request:
 
 
 class TurnEnd(NamedTuple):
-    """The stretch that a turn was part of, and when it ended. All processes share that clock."""
+    """The stretch that a turn was part of, and its end by `perf_counter`, which processes share."""
 
     stretch: int
     time: float
@@ -120,7 +122,7 @@ class Worker:
 
     def run_turn(self) -> None:
         """Give the process one turn."""
-        # The start is read here, because a background thread might run before the worker can.
+        # The worker cannot note the start, since one of lrlog's threads may wake before its own.
         self._turn_starts.append(time.perf_counter())
         self._resume()
         self.wait_until_stopped()
@@ -219,6 +221,7 @@ class Stopwatch:
         os.sched_setaffinity(0, {min(cores)})
         os.kill(os.getpid(), signal.SIGSTOP)
         os.sched_setaffinity(0, cores)
+        # This is the total of all stops, and makes `running_time` go on from where it stood.
         self._seconds_stopped = time.perf_counter() - stopped_at
         self._stopped_at = None
 

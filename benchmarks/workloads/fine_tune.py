@@ -38,7 +38,8 @@ def train_with_autolog(trainer):
     if not IS_UNDER_LRLOG_RUN:
         lrlog.autolog()
     trainer.train()
-    lrlog.autolog().close()  # A new call closes the one before, as the end of the script would.
+    # `lrlog run` gives no handle to close, but a new call of `autolog` closes the one before.
+    lrlog.autolog().close()
 
 
 @contextlib.contextmanager
