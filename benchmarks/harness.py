@@ -23,6 +23,9 @@ QUIET_AND_OFFLINE = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 
+# A benchmark does not inherit these, which would put its runs among the user's real ones.
+OUTPUT_FOLDER_VARIABLES = ("LRLOG_DIR", "WANDB_DIR")
+
 # Training computes on one thread, as the host of a GPU does. Frameworks that spread each matrix
 # product over all cores make the timing far noisier.
 ONE_COMPUTE_THREAD = {
@@ -105,7 +108,10 @@ def compile_checkout(checkout: Path) -> None:
 def environment_for(folder: Path | str, **variables: str) -> dict[str, str]:
     """Return the environment for a process that works in `folder`."""
     local = {"PYTHONPATH": str(installed_checkout()), "WANDB_DATA_DIR": str(folder)}
-    return os.environ | QUIET_AND_OFFLINE | ONE_COMPUTE_THREAD | local | variables
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in OUTPUT_FOLDER_VARIABLES
+    }
+    return inherited | QUIET_AND_OFFLINE | ONE_COMPUTE_THREAD | local | variables
 
 
 def call_in_new_process(function: Callable, *arguments: object, **variables: str):
@@ -126,6 +132,12 @@ def call_in_new_process(function: Callable, *arguments: object, **variables: str
         if process.returncode:
             sys.exit(f"{function.__name__} failed:\n{process.stderr}")
         return json.loads(Path(folder, "result.json").read_text())
+
+
+def close_or_fail(log) -> None:
+    """Close a logger, and fail unless it delivered everything. A broken logger would look fast."""
+    if not log.close():
+        raise RuntimeError("lrlog did not deliver every point, so the timing is worthless.")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -3,6 +3,7 @@
 Each round is a new process. It runs a bare loop with a scheduler as a control, and then the same
 loop with a `TensorBoardSink`. An update's delay is its time less the median of the bare loop. That
 is wall time, so it includes waits for lrlog's threads, and also any hiccup of the machine.
+A loop lasts about two seconds, so work that lrlog does more rarely than that is not seen.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import time
 
 from harness import (
     call_in_new_process,
+    close_or_fail,
     compile_checkout,
     installed_checkout,
     mean_of,
@@ -49,22 +51,25 @@ def run_round():
     update_times(WARM_UP_UPDATES)  # torch's own first updates are slow too.
     bare = update_times(UPDATES)
     usual = statistics.median(bare)
-    attaching = []
+    log = None
+    attach_seconds = None
 
     def attach(optimizer):
+        nonlocal log, attach_seconds
         began = time.perf_counter()
         import lrlog
 
-        lrlog.attach(optimizer, lrlog.TensorBoardSink("tensorboard"))
-        attaching.append(time.perf_counter() - began)
+        log = lrlog.attach(optimizer, lrlog.TensorBoardSink("tensorboard"))
+        attach_seconds = time.perf_counter() - began
 
     logged = update_times(UPDATES, attach)
+    close_or_fail(log)
     return {
         "The longest delay of any update": max(logged) - usual,
         "The first update": logged[0] - usual,
         "The longest after the first": max(logged[1:]) - usual,
         "Control: the longest in the bare loop": max(bare) - usual,
-        "Importing and attaching, before the loop": attaching[0],
+        "Importing and attaching, before the loop": attach_seconds,
     }
 
 

@@ -10,7 +10,14 @@ import argparse
 import tempfile
 import time
 
-from harness import call_in_new_process, mean_of, print_table, ratio_of, rounds_within
+from harness import (
+    call_in_new_process,
+    close_or_fail,
+    mean_of,
+    print_table,
+    ratio_of,
+    rounds_within,
+)
 
 GROUP_COUNTS = (1, 2, 8)
 POINTS = 10_000  # In each loop. That is enough for the costs of closing to weigh little.
@@ -40,10 +47,7 @@ def with_lrlog(optimizer, updates):
     import lrlog
 
     log = lrlog.attach(optimizer, lrlog.TensorBoardSink(tempfile.mkdtemp(dir=".")))
-    seconds = seconds_per_update(optimizer, updates, close=log.close)
-    if not log.flush():
-        raise RuntimeError("lrlog did not deliver every point, so the timing is worthless.")
-    return seconds
+    return seconds_per_update(optimizer, updates, close=lambda: close_or_fail(log))
 
 
 def with_add_scalar(optimizer, updates):
