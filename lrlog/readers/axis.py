@@ -16,6 +16,7 @@ from lrlog.readers.names import (
     ABOVE_SUFFIX,
     BELOW_SUFFIX,
     TOTAL_SUFFIX,
+    UNKNOWN_UNIT,
     UNNAMED_TOTAL,
     Counter,
     counter_named,
@@ -36,7 +37,8 @@ class Axis:
     """The place of each row of a log in its run. An array has NaN where a row does not say.
 
     Attributes:
-        unit: What the steps count: "update", "timestep", "epoch" or "row".
+        unit: What the steps count: "update", "timestep", "epoch" or "row". It is "step" if the
+            log does not show what they count.
         steps: The step of each row.
         epochs: The epoch of each row, as it was printed.
         totals: The total that each row states. Where it changes, a new run begins.
@@ -216,13 +218,27 @@ def _identifies_rows(epoch: _Candidate, main: Rates) -> bool:
     return changes_rarely_within or takes_turns(epochs, main.values)
 
 
+def _unit_of(step: _Candidate, main: Rates) -> str:
+    """Return what a counter counts, as its name or else its values show.
+
+    A count of samples rises by a batch at a time, so a count that rises by 1 counts updates. A
+    rise that reaches the total shows nothing, because the last batch may hold a single sample.
+    """
+    if step.counter.unit != UNKNOWN_UNIT:
+        return step.counter.unit
+    values = step.values[main.rows]
+    reaches_total = values[1:] == step.totals[main.rows[1:]]
+    rises_by_one = (np.diff(values) == 1) & ~reaches_total
+    return "update" if rises_by_one.any() else UNKNOWN_UNIT
+
+
 def _axis_of_steps(step: _Candidate, epoch: _Candidate | None, main: Rates) -> Axis:
     """Build the axis of a counter that runs through the whole training."""
     # In a log that stays within one epoch, "150/640" may give the length of that epoch.
     epochs = _known(epoch.values[main.rows]) if epoch else np.empty(0)
     is_within_one_epoch = len(epochs) > 0 and np.ptp(epochs) == 0 and _are_whole(epochs)
     return Axis(
-        step.counter.unit,
+        _unit_of(step, main),
         _only_counts(step.values),
         _printed_epochs(epoch, _unknown(len(step.values))),
         step.totals,
@@ -240,7 +256,7 @@ def _axis_across_epochs(source: str, step: _Candidate, epoch: _Candidate, main: 
     printed_epochs = _printed_epochs(epoch, _unknown(len(steps)))
     if epoch.counter.is_inherited:  # The first rows may come before any line that names an epoch.
         totals = lengths
-    return Axis(step.counter.unit, _only_counts(steps), printed_epochs, totals)
+    return Axis(_unit_of(step, main), _only_counts(steps), printed_epochs, totals)
 
 
 def _epoch_lengths(source: str, step: _Candidate, main: Rates) -> Array:

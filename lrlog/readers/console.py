@@ -11,6 +11,7 @@ from lrlog.readers.names import (
     PROGRESS_BAR,
     TOTAL_SUFFIX,
     UNNAMED_TOTAL,
+    WITHIN_EPOCH,
     counter_named,
 )
 from lrlog.readers.rows import Row, Wording
@@ -34,7 +35,7 @@ _NAMED_NUMBER = re.compile(
     (?![\w%]|\.\d)
     # A total, as in 10/500
     (?: \s{0,9}(?:/|of\ )\s{0,20} (?P<total>\d[\d,]{0,20}\d|\d) )?
-    # A batch within an epoch, as in [3][150/640]
+    # A count of batches or samples within an epoch, as in [3][150/640]
     (?: \]?\s{0,9}\[\s{0,9} (?P<batch>\d{1,12}) \s{0,9}/\s{0,9} (?P<batches>\d{1,12}) )?
     """,
     re.IGNORECASE | re.VERBOSE,
@@ -157,8 +158,8 @@ def _named_numbers(text: str) -> dict[str, str]:
         if total and counter_named(name):
             cells[name + TOTAL_SUFFIX] = total
         if batch:
-            cells["batch"] = batch
-            cells["batch" + TOTAL_SUFFIX] = batches
+            cells[WITHIN_EPOCH] = batch
+            cells[WITHIN_EPOCH + TOTAL_SUFFIX] = batches
     return cells
 
 

@@ -9,11 +9,15 @@ import re
 from dataclasses import dataclass, replace
 
 # The console reader gives these names to numbers that have none in the text.
-PROGRESS_BAR = "(progress bar)"
+PROGRESS_BAR = "(bar)"  # The 6 in "10%|#  | 6/60".
+WITHIN_EPOCH = "(brackets)"  # The 150 in "Epoch 3 [150/640]".
 TOTAL_SUFFIX = " (total)"  # In "step 10/500", the 500 is named "step (total)".
 UNNAMED_TOTAL = "(unnamed)" + TOTAL_SUFFIX  # The 500 in "[10/500]", which may count anything.
 ABOVE_SUFFIX = " (above)"  # The counter was printed on an earlier line.
 BELOW_SUFFIX = " (below)"  # The counter was printed on a later line.
+
+# The unit of a number without a name, which may count updates, samples or anything else.
+UNKNOWN_UNIT = "step"
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Counter:
     """What a name suggests about a number that may count the progress of training.
 
     Attributes:
-        unit: What it counts: "update", "timestep" or "epoch".
+        unit: What it counts: "update", "timestep", "epoch" or `UNKNOWN_UNIT`.
         rank: Of several counters that advance, the one with the lowest rank is preferred.
         is_vague: Whether the name often stands for something else, such as a size or a time.
         is_inherited: Whether the number was printed on another line than the rate.
@@ -50,7 +54,8 @@ _COUNTERS = {
     r"s|it": Counter("update", 5, is_vague=True),
     r"_step": Counter("update", 6, is_vague=True),
     r"batch(_idx|_id)?": Counter("update", 7, is_vague=True),
-    r"\(progress_bar\)": Counter("update", 8, is_vague=True),
+    re.escape(WITHIN_EPOCH): Counter(UNKNOWN_UNIT, 8, is_vague=True),
+    re.escape(PROGRESS_BAR): Counter(UNKNOWN_UNIT, 9, is_vague=True),
     r"epoch": Counter("epoch", 0),
     r"ep|(cur|current)_epoch|epoch_(id|idx|num)": Counter("epoch", 1, is_vague=True),
 }
@@ -82,7 +87,7 @@ def role_of(name: str) -> Role | None:
 
 def is_made_up(name: str) -> bool:
     """Return whether the console reader made `name` up, so that a user cannot know it."""
-    return name.endswith((PROGRESS_BAR, TOTAL_SUFFIX, ABOVE_SUFFIX, BELOW_SUFFIX))
+    return name.endswith((PROGRESS_BAR, WITHIN_EPOCH, TOTAL_SUFFIX, ABOVE_SUFFIX, BELOW_SUFFIX))
 
 
 def names_a_setting(name: str) -> bool:

@@ -116,7 +116,7 @@ def test_steps_that_restart_in_each_epoch_make_one_axis_of_the_training_rows():
         (FORMS["Megatron"].replace("learning", "epoch 0.5 learning"), "update", 40, [10, 20, 30]),
         (FORMS["Megatron"], "update", 40, [10, 20, 30]),
         (FORMS["LLaMA-Factory"], "update", 40, [10, 20, 30]),
-        (FORMS["mmcv"], "update", None, [10, 20, 30]),
+        (FORMS["mmcv"], "step", None, [10, 20, 30]),
         (FORMS["Stable-Baselines3"], "timestep", None, [10, 20, 30]),
         ("epoch,lr\n1,0.1\n2,0.1\n", "epoch", None, [1, 2]),
         (

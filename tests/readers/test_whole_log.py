@@ -81,6 +81,31 @@ def test_a_step_in_a_bars_postfix_wins_over_the_bar_that_restarts_in_each_epoch(
     assert read("\r".join(drawn) + "\n") == {"lr": [(s, 0.1 / (s + 1)) for s in range(60)]}
 
 
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Train Epoch: {epoch} [{count}/{total} (1%)] Loss: 0.5 lr: {rate}",
+        "Epoch {epoch}[{count}/{total}]: loss:0.5, lr:{rate}",
+        "Epoch {epoch}:  5%|# | {count}/{total} [00:01<00:03, 9it/s, lr={rate}]",
+    ],
+)
+@pytest.mark.parametrize(
+    ("counts", "unit"),
+    [([64, 128, 192], "step"), ([64, 128, 129], "step"), ([1, 2, 3], "update")],
+    ids=["samples", "a last batch of one sample", "updates"],
+)
+def test_a_count_without_a_name_counts_updates_only_if_it_rises_by_one(template, counts, unit):
+    total = counts[-1]
+    text = "".join(
+        template.format(epoch=epoch, count=count, total=total, rate=0.1 / epoch) + "\n"
+        for epoch in (1, 2)
+        for count in counts
+    )
+    curve = [(count, 0.1) for count in counts] + [(total + count, 0.05) for count in counts]
+    assert (read(text), unit_of(text)) == ({"lr": curve}, unit)
+    assert ("update" in str(lrlog.explain(file("log", text))["lr"])) == (unit == "update")
+
+
 def test_a_bar_over_epochs_counts_epochs():
     assert unit_of(lines("Epoch:  10%|#  | {s}/900 [00:01<00:09, 5.9it/s, lr={r}]")) == "epoch"
 
