@@ -72,6 +72,7 @@ def choose_axis(columns: Columns, main: Rates, is_console_text: bool) -> Axis:
     if advancing:
         step = min(advancing, key=lambda step: _preference(step, epoch, main))
         columns.refuse_if_faulty(step.column)
+        columns.refuse_if_ambiguous(step.column)
         if epoch and _restarts_each_epoch(step, epoch, main):
             return _axis_across_epochs(columns.source, step, epoch, main)
         return _axis_of_steps(step, epoch, main)

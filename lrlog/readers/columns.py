@@ -13,7 +13,7 @@ import numpy as np
 
 from lrlog.analysis.curves import Array
 from lrlog.readers.names import Role, counter_named, is_made_up, role_of
-from lrlog.readers.numbers import Precision, in_python_spelling, is_missing
+from lrlog.readers.numbers import Precision, has_ambiguous_point, in_python_spelling, is_missing
 from lrlog.readers.rows import Row, Wording
 
 MAX_SERIES = 10_000
@@ -79,6 +79,8 @@ class Column:
         values: The numbers.
         printed: A sample of a rate's numbers as the log spells them.
         fault: A description of the first cell that was not a number.
+        ambiguous: The line and the text of a counter's first cell such as 2.000.
+        has_decimal_point: Whether a cell such as 0.000 shows what a counter's points mean.
     """
 
     name: str
@@ -87,6 +89,8 @@ class Column:
     values: "array[float]" = field(default_factory=lambda: array("d"))
     printed: list[str] = field(default_factory=list)
     fault: str = ""
+    ambiguous: tuple[int, str] | None = None
+    has_decimal_point: bool = False
 
     def add(self, index: int, line: int, cell: Any) -> None:
         """Add the cell of row `index`, unless it is empty."""
@@ -110,6 +114,11 @@ class Column:
             is_sampled = len(self.rows) < _FIRST_RATES_SAMPLED or index % _SAMPLE_INTERVAL == 0
             if is_sampled and math.isfinite(value):
                 self.printed.append(str(cell))
+        elif isinstance(cell, str) and "." in cell and not self.has_decimal_point:
+            if has_ambiguous_point(cell):
+                self.ambiguous = self.ambiguous or (line, cell.strip())
+            else:
+                self.has_decimal_point = True
 
     @functools.cached_property
     def precision(self) -> Precision:
@@ -186,6 +195,16 @@ class Columns:
         """Raise an error if a column mixes numbers with text. A column of text alone is fine."""
         if column.fault and column.values:
             raise ValueError(f"{self.source}, {column.fault}. Correct or delete that line.")
+
+    def refuse_if_ambiguous(self, column: Column) -> None:
+        """Raise an error if nothing in a column of steps shows whether 2.000 is 2 or 2000."""
+        if column.ambiguous and not column.has_decimal_point:
+            line, text = column.ambiguous
+            raise ValueError(
+                f"{self.source}, line {line}: {column.name} {text} may mean {float(text):g} or "
+                f"{text.replace('.', '')}. Write the steps without decimals and without points "
+                "between thousands."
+            )
 
     def _add(self, row: Row) -> None:
         """Store a row, if it has a wanted rate."""

@@ -12,6 +12,7 @@ from lrlog.analysis.curves import Array
 _MISSING = {"", "-", "na", "n/a", "none", "null"}
 _WRAPPED = re.compile(r"(?:tensor\(|np\.float\d+\(|\[)([^,]*)[)\]]")
 _WITH_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,'\s]\d{3})+")
+_MAY_HAVE_THOUSANDS_POINT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _OUT_OF_TOTAL = re.compile(r"\d+\s*/\s*\d+")
 
 _MIN_DIGITS = 2  # A rate that is printed as 0.1 is taken to be 0.10, and not anything from 0.05.
@@ -23,6 +24,11 @@ def is_missing(cell: object) -> bool:
     if isinstance(cell, str):
         return cell.strip().lower() in _MISSING
     return cell is None
+
+
+def has_ambiguous_point(text: str) -> bool:
+    """Return whether a point may separate thousands, as in 2.000 but not in 2.0 or 0.000."""
+    return bool(_MAY_HAVE_THOUSANDS_POINT.fullmatch(text.strip()))
 
 
 def in_python_spelling(text: str, is_count: bool) -> str:

@@ -71,6 +71,27 @@ def test_thousands_in_a_step_and_a_comma_after_it():
     assert read(text) == {"lr": [(1000, 2e-4), (2000, 1e-4)]}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step;lr\n1.000;0,2\n2.000;0,1\n",
+        "step,lr\n500,0.3\n1.000,0.2\n",
+        "step 1.000 lr 0.2\nstep 2.000 lr 0.1\n",
+        '{"step": "1.000", "lr": 0.2}\n{"step": "2.000", "lr": 0.1}\n',
+    ],
+    ids=range(4),
+)
+def test_steps_whose_point_may_separate_thousands_are_refused(text):
+    with pytest.raises(ValueError, match=r"line \d: step 1\.000 may mean 1 or 1000"):
+        read(text)
+
+
+@pytest.mark.parametrize("steps", [("0.000", "1.000"), ("500.000", "1000.000"), ("1.0", "2.0")])
+def test_steps_whose_point_can_only_be_a_decimal_point_are_read(steps):
+    curve = [(step, 0.1) for step in steps]
+    assert read("step,lr\n" + lines("{s},{r}", curve)) == {"lr": [(float(s), r) for s, r in curve]}
+
+
 def test_a_step_in_a_bars_postfix_wins_over_the_bar_that_restarts_in_each_epoch():
     drawn = []
     for step in range(60):
