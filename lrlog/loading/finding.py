@@ -141,7 +141,8 @@ def _why_no_curve(names: Sequence[str], tags: Names) -> str:
     if mentioned := [name for name in names if name in wanted]:
         return (
             f"has no curve. It mentions {_listed(mentioned)}, but has no points: a curve needs "
-            "rows or lines of one form that follow the progress of one run."
+            "rows or lines of one form that follow the progress of one run. A setting, a "
+            "summary or a rate that is printed once at each launch is not a point."
         )
 
     described = " or ".join(map(repr, sorted(_as_set(tags)))) or "that is named like a rate"

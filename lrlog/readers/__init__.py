@@ -6,6 +6,7 @@ tool passes through these stages, because no single line of it shows what its nu
 1. The form of file (`table`, `json_rows`, `console` and others) turns the text into `rows`.
 2. `columns` collects the rates and the counters of all the rows.
 3. `series` finds the rows that belong together, and leaves out banners and summaries.
+   `launches` recognises the banners that a resumed job repeats.
 4. `axis` chooses the counter that is the step.
 5. `attempts` finds the last run of each series.
 

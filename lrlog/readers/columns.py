@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lrlog.analysis.curves import Array
-from lrlog.readers.names import Role, counter_named, is_made_up, role_of
+from lrlog.readers.names import Role, counter_named, is_made_up, reports_progress, role_of
 from lrlog.readers.numbers import Precision, has_ambiguous_point, in_python_spelling, is_missing
 from lrlog.readers.rows import Row, Wording
 
@@ -154,6 +154,14 @@ class _Layout:
     numbers: list[Column]  # The rates, the counters and the lengths.
     label_names: list[str]
     mode_names: list[str]
+    reports_progress: bool
+
+    def has_rate_in(self, cells: dict[str, Any]) -> bool:
+        """Return whether any of a row's cells for the rates is filled."""
+        for column in self.rates:  # noqa: SIM110  # This runs for each row, and `any` is slower.
+            if not is_missing(cells[column.name]):
+                return True
+        return False
 
 
 class Columns:
@@ -165,6 +173,7 @@ class Columns:
         counters: The numbers that are named like a step or an epoch.
         lengths: The numbers that state where a counter ends.
         lines: The number of each row's line.
+        reports_before: For each row, how many earlier rows reported progress without a rate.
         wordings: The distinct wordings, each with its index.
         wording_ids: The index of each row's wording.
         labels: The distinct values of fields such as `run` and `fold`, each with its index.
@@ -177,11 +186,13 @@ class Columns:
         self.counters: dict[str, Column] = {}
         self.lengths: dict[str, Column] = {}
         self.lines = array("q")
+        self.reports_before = array("i")
         self.wordings: dict[Wording, int] = {Wording(): 0}
         self.wording_ids = array("i")
         self.labels: dict[tuple[tuple[str, str], ...], int] = {(): 0}
         self.label_ids = array("i")
         self._is_wanted = is_wanted
+        self._report_count = 0
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         for row in rows:
             self._add(row)
@@ -211,14 +222,14 @@ class Columns:
         cells = row.cells
         names = tuple(cells)
         layout = self._layouts.get(names) or self._new_layout(names)
-        for column in layout.rates:
-            if not is_missing(cells[column.name]):
-                break
-        else:
+        if not layout.has_rate_in(cells):
+            if layout.reports_progress:
+                self._report_count += 1
             return
 
         index = len(self.lines)
         self.lines.append(row.line)
+        self.reports_before.append(self._report_count)
         for column in layout.numbers:
             column.add(index, row.line, cells[column.name])
 
@@ -250,7 +261,13 @@ class Columns:
 
         if len(self._layouts) >= _MAX_LAYOUTS:
             self._layouts.clear()
-        layout = _Layout(rates, rates + others, names_by_role[Role.LABEL], names_by_role[Role.MODE])
+        layout = _Layout(
+            rates=rates,
+            numbers=rates + others,
+            label_names=names_by_role[Role.LABEL],
+            mode_names=names_by_role[Role.MODE],
+            reports_progress=reports_progress(names),
+        )
         self._layouts[names] = layout
         return layout
 

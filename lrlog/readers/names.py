@@ -6,6 +6,7 @@ A name only makes a number a candidate. `axis` decides from the values which one
 import enum
 import functools
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 # The console reader gives these names to numbers that have none in the text.
@@ -88,6 +89,15 @@ def role_of(name: str) -> Role | None:
 def is_made_up(name: str) -> bool:
     """Return whether the console reader made `name` up, so that a user cannot know it."""
     return name.endswith((PROGRESS_BAR, WITHIN_EPOCH, TOTAL_SUFFIX, ABOVE_SUFFIX, BELOW_SUFFIX))
+
+
+def reports_progress(names: Collection[str]) -> bool:
+    """Return whether a row with these names has a loss, or a counter and a number beside it."""
+    if any(map(names_a_setting, names)):
+        return False
+    printed = [name for name in names if ABOVE_SUFFIX not in name and BELOW_SUFFIX not in name]
+    has_loss = any(name.lower().endswith("loss") for name in printed)
+    return has_loss or (len(printed) > 1 and any(map(counter_named, printed)))
 
 
 def names_a_setting(name: str) -> bool:

@@ -1,7 +1,10 @@
 """The rows of named numbers that every form of text file is turned into."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+_LOSS = re.compile(r"(?i)loss(?![_-]?(scale|weight))")
 
 
 class Wording(NamedTuple):
@@ -26,6 +29,11 @@ class Wording(NamedTuple):
     def is_console_text(self) -> bool:
         """Whether this is the wording of a printed line, and not of a table's or JSON's row."""
         return bool(self.fields)
+
+    @property
+    def has_loss(self) -> bool:
+        """Whether one of the numbers is a loss, and not a setting such as `loss_scale`."""
+        return any(_LOSS.search(name) for name in self.fields)
 
 
 @dataclass(slots=True)

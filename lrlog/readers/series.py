@@ -15,6 +15,7 @@ import numpy as np
 
 from lrlog.analysis.curves import Array
 from lrlog.readers.columns import Columns, Rates
+from lrlog.readers.launches import is_printed_at_launches
 from lrlog.readers.names import counter_named, names_a_setting
 from lrlog.readers.rows import Wording
 
@@ -38,11 +39,13 @@ class Group:
         rates: The rows and their values.
         wording: The commonest wording among them.
         counters_move: Whether any counter changes from row to row.
+        is_of_launches: Whether the script prints such a line only when it is launched.
     """
 
     rates: Rates
     wording: Wording
     counters_move: bool
+    is_of_launches: bool
 
     @property
     def is_remark(self) -> bool:
@@ -57,6 +60,8 @@ class Group:
         """Whether it could be a curve if the log had nothing else."""
         if not self.wording.is_console_text:
             return True
+        if self.is_of_launches:
+            return False
         # A script that was launched several times may have had another `steps` each time.
         is_configuration = sum(map(names_a_setting, self.wording.fields)) >= _MIN_SETTINGS_OF_DUMP
         return not is_configuration and (self.counters_move or self.reports_loss)
@@ -64,10 +69,9 @@ class Group:
     @property
     def reports_loss(self) -> bool:
         """Whether its lines show progress without a counter, by having a loss beside the rate."""
-        has_loss = any("loss" in name.lower() for name in self.wording.fields)
         has_setting = any(map(names_a_setting, self.wording.fields))
         is_summary = any(map(_SUMMARY.fullmatch, self.wording.words))
-        return len(self.rates) > 1 and has_loss and not (has_setting or is_summary)
+        return len(self.rates) > 1 and self.wording.has_loss and not (has_setting or is_summary)
 
     def overlaps(self, other: "Group") -> bool:
         """Return whether the rows of the two groups are mixed in the file."""
@@ -89,6 +93,7 @@ class Grouper:
     """Splits the rates of one log by the labels and the wordings of their rows."""
 
     def __init__(self, columns: Columns) -> None:
+        self._columns = columns
         self._counters = list(columns.counters.values())
         self._wordings = list(columns.wordings)
         self._wording_ids = np.asarray(columns.wording_ids)
@@ -149,7 +154,8 @@ class Grouper:
         counters_move = False
         if len(rates) > 1:
             counters_move = any(_changes(column.at(rates.rows)) for column in self._counters)
-        return Group(rates, wording, counters_move)
+        is_of_launches = is_printed_at_launches(self._columns, rates, wording)
+        return Group(rates, wording, counters_move, is_of_launches)
 
 
 def main_group(groups: Sequence[Group]) -> Group | None:

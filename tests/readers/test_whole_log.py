@@ -205,6 +205,48 @@ def test_a_rate_on_a_line_of_its_own_belongs_to_the_epoch_that_is_printed_with_i
     assert list(read(lines(template)).values()) == [CURVE]
 
 
+def launched(banner, starts):
+    """Return the log of a job that prints `banner` at each of the steps `starts`."""
+    text = ""
+    for step in range(0, 1200, 10):
+        if step in starts:
+            text += banner.format(s=step, e=step // 100, r=(1200 - step) / 1e6) + "\n"
+        text += f"epoch {step // 100} step {step + 10} loss 1.0\n"
+    return text
+
+
+@pytest.mark.parametrize(
+    "banner",
+    [
+        "lr: 0.001",
+        "batch: 32\nloss_scale: 128\nLearning rate: {r}",
+        "[rank0] lr: {r}\n[rank0] lr: {r}",
+        "Starting at step {s} with lr {r}",
+        "Resuming from epoch {e}, lr {r}",
+    ],
+)
+@pytest.mark.parametrize("starts", [(0, 500), (0, 300, 1000), (0, 400, 800)])
+def test_a_rate_that_is_printed_once_at_each_launch_is_no_curve(banner, starts):
+    with pytest.raises(ValueError, match="printed once at each launch"):
+        lrlog.explain(file("log", launched(banner, starts)))
+
+
+@pytest.mark.parametrize(
+    ("line", "starts"),
+    [
+        ("lr: 0.001", range(0, 1200, 100)),
+        ("lr: {r}", (0, 100)),
+        ("step {s} lr {r}", range(0, 1200, 200)),
+        ("lr: {r}", (300, 600, 1100)),
+        ("Adjusting lr to {r}", (0, 300, 1000)),
+    ],
+    ids=["each epoch", "two epochs", "even intervals", "only in training", "each change"],
+)
+def test_a_rate_that_is_printed_seldom_but_with_the_training_is_a_curve(line, starts):
+    printed = [float(line.format(s=0, r=(1200 - step) / 1e6).split()[-1]) for step in starts]
+    assert [rate for _, rate in read(launched(line, starts))["lr"]] == printed
+
+
 def test_a_setting_that_differs_between_launches_is_no_counter():
     launches = [f"number of epochs: {epochs}\n{USUAL}" for epochs in (1, 2)]
     assert read("".join(launches)) == {"lr": CURVE}
