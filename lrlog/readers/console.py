@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from lrlog.common.tags import has_rate_word, names_a_rate
 from lrlog.readers.names import (
@@ -20,10 +21,11 @@ from lrlog.readers.text_file import TextFile
 # Every repetition is bounded, so that the time for a line grows no faster than its length.
 _NAMED_NUMBER = re.compile(
     r"""
-    (?<![\w/.-])
+    # The look ahead is for speed: it passes over most characters with a single test.
+    (?=[a-z_]) (?<![\w/.-])
     (?P<name>
         (?:lr|learning\ rate) \ [a-z]{1,20} (?=\ ?[:=])  # As in "lr backbone: 1e-5"
-      | (?:(?:learning|global)\ )? [a-z_][\w/.-]{0,80}
+      | (?:(?:learning|global)\ )? [a-z_][\w/.-]{0,80} (?![\w/.-])
     )
     # What may stand between the name and the number, as in Iter(train) [10 or 'lr': (0.1,)
     (?:\(\w{1,20}\))? ['"]? (?: \s{0,40}[:=](?:\ ?\()? | \ to\b | (?=[\s\[]) ) [\s'"\[]{0,40}
@@ -64,6 +66,21 @@ _MAX_ROWS_WAITING = 1000  # This bounds the memory for a log without counters.
 _CHARACTERS_WITHOUT_NUL = 200  # Binary formats have a zero byte this early.
 
 
+@dataclass(frozen=True)
+class _InheritedNames:
+    """The names that a line's counters and their totals have in the lines that inherit them.
+
+    Attributes:
+        above: For the lines that follow it, such as "step (above)" for "step".
+        below: For the lines that precede it.
+        epoch_above: The part of `above` that is about the epoch.
+    """
+
+    above: dict[str, str]
+    below: dict[str, str]
+    epoch_above: dict[str, str]
+
+
 class ConsoleText(TextFile):
     """Any text. It is the last form that is tried."""
 
@@ -85,30 +102,31 @@ class ConsoleText(TextFile):
         """
         counters_above: dict[str, str] = {}
         epoch_above: dict[str, str] = {}
-        waiting: list[Row] = []  # The rows since the last line that had a counter.
+        waiting: list[Row] = []  # The rows that will inherit from the next line with a counter.
         for number, line in enumerate(self.lines(), 1):
             text, cells = _split_off_progress_bar(_undecorated(line))
             cells |= _named_numbers(text)
             if not cells:
                 continue
 
-            counter_names, epoch_names = _counter_names(tuple(cells))
-            if epoch_names:
-                epoch_above = _as_inherited(cells, epoch_names, ABOVE_SUFFIX)
+            new_names = _inherited_names(tuple(cells))
+            if new_names.epoch_above:
+                epoch_above = _renamed(cells, new_names.epoch_above)
             else:
                 cells |= epoch_above
-            row = Row(number, cells, _wording(_DIGITS.sub("0", text)))
-            if counter_names:
-                for earlier_row in waiting:
-                    earlier_row.cells |= _as_inherited(cells, counter_names, BELOW_SUFFIX)
-                counters_above = _as_inherited(cells, counter_names, ABOVE_SUFFIX)
+
+            has_counter = bool(new_names.above)
+            if has_counter:
+                counters_above = _renamed(cells, new_names.above)
+                for row in waiting:
+                    row.cells |= _renamed(cells, new_names.below)
             else:
                 cells |= counters_above
                 if unnamed_count := _UNNAMED_COUNT.search(text):
                     cells[UNNAMED_TOTAL] = unnamed_count["total"]
 
-            waiting.append(row)
-            if counter_names or len(waiting) >= _MAX_ROWS_WAITING:
+            waiting.append(Row(number, cells, _wording(_DIGITS.sub("0", text))))
+            if has_counter or len(waiting) >= _MAX_ROWS_WAITING:
                 yield from waiting
                 waiting.clear()
         yield from waiting
@@ -134,7 +152,7 @@ def _split_off_progress_bar(text: str) -> tuple[str, dict[str, str]]:
     if has_rate_word(after_bar):
         # The script printed behind a bar that was drawn some updates ago.
         return after_bar, {}
-    before_bar = text[: bar.start()].rstrip("0123456789")
+    before_bar = text[: bar.start()].rstrip("0123456789")  # The digits are the percentage.
     last_word = before_bar.rstrip().rpartition(" ")[2]
     title = last_word.removesuffix(":").removesuffix("s")  # "Epochs: 10%|" counts epochs.
     name = title if counter_named(title) else PROGRESS_BAR
@@ -164,28 +182,26 @@ def _named_numbers(text: str) -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _counter_names(names: tuple[str, ...]) -> tuple[list[str], list[str]]:
-    """Return the names of a line's counters and their totals, and then those about the epoch."""
-    counter_names = []
-    epoch_names = []
+def _inherited_names(names: tuple[str, ...]) -> _InheritedNames:
+    """Find the counters and their totals among a line's names, and name them for other lines."""
+    new_names = _InheritedNames({}, {}, {})
     for name in names:
-        if counter := counter_named(name.removesuffix(TOTAL_SUFFIX)):
-            counter_names.append(name)
+        counter_name = name.removesuffix(TOTAL_SUFFIX)
+        total_suffix = name.removeprefix(counter_name)
+        if counter := counter_named(counter_name):
+            new_names.above[name] = counter_name + ABOVE_SUFFIX + total_suffix
+            new_names.below[name] = counter_name + BELOW_SUFFIX + total_suffix
             if counter.unit == "epoch":
-                epoch_names.append(name)
-    return counter_names, epoch_names
+                new_names.epoch_above[name] = new_names.above[name]
+    return new_names
 
 
-def _as_inherited(cells: dict[str, str], names: list[str], suffix: str) -> dict[str, str]:
-    return {_inherited_name(name, suffix): cells[name] for name in names}
-
-
-@functools.lru_cache(maxsize=1024)
-def _inherited_name(name: str, suffix: str) -> str:
-    """Return the name of a counter, or of its total, in the lines that inherit it."""
-    if name.endswith(TOTAL_SUFFIX):
-        return name.removesuffix(TOTAL_SUFFIX) + suffix + TOTAL_SUFFIX
-    return name + suffix
+def _renamed(cells: dict[str, str], new_names: dict[str, str]) -> dict[str, str]:
+    """Return the cells that have a new name, under that name."""
+    renamed = {}
+    for name, new_name in new_names.items():
+        renamed[new_name] = cells[name]
+    return renamed
 
 
 @functools.lru_cache(maxsize=1024)
