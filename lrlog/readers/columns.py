@@ -94,6 +94,8 @@ class Column:
 
     def add(self, index: int, line: int, cell: Any) -> None:
         """Add the cell of row `index`, unless it is empty."""
+        if cell is True or cell is False:  # `float` would turn a flag into a number.
+            return
         try:
             value = float(cell)
         except (ValueError, TypeError, OverflowError):

@@ -20,10 +20,10 @@ _ALL_DECIMALS = 400  # More than a float has, so that no value counts as rounded
 
 
 def is_missing(cell: object) -> bool:
-    """Return whether a cell is empty, or says that it has no value."""
+    """Return whether a cell is empty, says that it has no value, or is `true` or `false`."""
     if isinstance(cell, str):
         return cell.strip().lower() in _MISSING
-    return cell is None
+    return cell is None or isinstance(cell, bool)
 
 
 def has_ambiguous_point(text: str) -> bool:

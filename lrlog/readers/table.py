@@ -53,6 +53,8 @@ class Table(TextFile):
         if header.delimiter == " ":
             lines = map(str.strip, lines)
         reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
+        repeated_counters = _repeated_counters(names)
+        damaged = []
         try:
             for cells in reader:
                 line = header.line + reader.line_num
@@ -61,13 +63,32 @@ class Table(TextFile):
                         f"{self!r}, line {line}: more cells than the header has names. "
                         "If a comma is the decimal mark, put the numbers in quotes."
                     )
-                if len(cells) < len(names) and line == self._unfinished_line:
+                is_short = len(cells) < len(names)
+                if is_short and line == self._unfinished_line:
                     message = "%r ends in line %d, which looks cut off and was skipped."
                     log.warning(message, self, line)
-                elif cells and not _is_decoration(cells, header.names):
+                elif not cells or _is_decoration(cells, header.names):
+                    continue
+                elif is_short and header.delimiter == " ":
+                    # Spaces do not show which cell is missing, so the others may have shifted.
+                    damaged.append(line)
+                else:
+                    if repeated_counters:
+                        self._refuse_if_copies_differ(repeated_counters, cells, line)
                     yield Row(line, dict(zip(names, cells, strict=False)))
         except csv.Error as error:
             raise ValueError(f"{self!r} is not valid CSV: {error}.") from None
+        self._warn_of_damage(damaged)
+
+    def _refuse_if_copies_differ(
+        self, indices_by_name: dict[str, list[int]], cells: list[str], line: int
+    ) -> None:
+        for name, indices in indices_by_name.items():
+            if len({cells[index].strip() for index in indices if index < len(cells)}) > 1:
+                raise ValueError(
+                    f"{self!r} has two columns named {name}, which differ in line {line}. "
+                    "Rename one of them."
+                )
 
     def _column_names(self, header: _Header) -> list[str]:
         names = name_exported_series(self.path, [_usual_case(name) for name in header.names])
@@ -87,6 +108,15 @@ def name_exported_series(path: Path, names: Sequence[str]) -> list[str]:
     if not has_rate_word(path.name):
         log.warning("%s does not name its series, so lrlog takes it for the learning rate.", path)
     return [*EXPORTED_COLUMNS[:-1], DEFAULT_TAG]
+
+
+def _repeated_counters(names: list[str]) -> dict[str, list[int]]:
+    """Return the indices of the columns of each counter that has several."""
+    indices_by_name = collections.defaultdict(list)
+    for index, name in enumerate(names):
+        if counter_named(name):
+            indices_by_name[name].append(index)
+    return {name: indices for name, indices in indices_by_name.items() if len(indices) > 1}
 
 
 def _find_header(head: str) -> _Header | None:

@@ -21,6 +21,7 @@ LINES = {
     "LLaMA-Factory": '{{"current_steps": {s}, "total_steps": 40, "lr": {r}, "epoch": 0.{s}}}',
     "W&B's history": '{{"_step": {s}, "train": {{"lr": {r}}}, "note": "caf\\u00e9"}}',
     "a list of one rate": '{{"step": {s}, "lr": [{r}]}}',
+    "a flag": '{{"step": {s}, "lr": {r}, "auto_lr": true}}',
     "nanoGPT": "step {s} | loss: 3.1 | lr: {r:.6f}",
     "nanoGPT's evaluation": "[eval] iter {s}: train 3.2 lr {r:.2e}",
     "MMEngine": "10:00:01 - mmengine - INFO - Iter(train) [ {s}/40]  lr: {r:.4e}  eta: 0:01:02",
@@ -48,6 +49,7 @@ TABLES = {
     "Markdown": "| step | lr |\n|---|---|\n| 10 | 0.001 |\n| 20 | 0.0005 |\n| 30 | 0.00025 |\n",
     "newest first": "step,lr\n30,0.00025\n20,0.0005\n10,0.001",
     "appended header": "step,lr\n10,0.001\nstep,lr\n20,0.0005\n30,0.00025",
+    "the step twice": "step,lr,step\n10,0.001,10\n20,0.0005,20\n30,0.00025,30\n",
     "words": "step,lr_scheduler,lr\n10,step,0.001\n20,step,0.0005\n30,step,0.00025\n",
     "Stable-Baselines3": "time/iterations,time/total_timesteps,train/learning_rate\n"
     "1,5,\n2,10,0.001\n3,20,0.0005\n4,30,0.00025\n",
@@ -155,6 +157,12 @@ def test_of_two_runs_in_one_file_the_last_is_read_with_a_notice(warned):
     assert "holds 2 runs; the last is read" in warned()[0]
 
 
+def test_a_row_that_lacks_a_cell_between_spaces_is_skipped_with_a_warning(warned):
+    text = "step lr loss\n10 0.001 1.5\n15     1.45\n20 0.0005 1.4\n30 0.00025 1.3\n"
+    assert pairs_in(text) == RATES
+    assert "1 damaged line(s), which were skipped. The first is line 3." in warned()[0]
+
+
 def test_a_rate_under_any_name_is_checked():
     assert codes(lrlog.check(file("a.csv", "step,train/lr\n0,0.1\n1,-0.1\n"))) == ["negative"]
 
@@ -190,13 +198,14 @@ def test_a_log_without_a_rate_is_no_pass_and_its_names_are_listed(command, warne
         ("step,lr\n1.5,0.1\n", "a step must be a whole number"),
         ("step,lr\n0,0.1\n1,fast\n", "line 3: lr must be a number, got 'fast'"),
         ("step,lr,lr\n0,0.1,0.2\n", "two columns named lr"),
+        ("step,lr,step\n10,0.1,1\n20,0.2,2\n", "two columns named step, which differ in line 2"),
         ('{"log_history": [', "not valid JSON"),
         ('{"log_history": 1}', "must be a list"),
         ('[{"a":' * 100_000, "not valid JSON"),
         ("x" * 1_000_001, "line 1: longer than the limit"),
         ("PK\0\0", "it is not text"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_read_says_why(content, cause):
     with pytest.raises(ValueError, match=cause):
