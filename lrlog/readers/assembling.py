@@ -48,12 +48,13 @@ def assemble(columns: Columns, unfinished_line: int | None) -> RunLog:
     grouped_rates = list(_grouped_rates(columns, grouper))
     if not grouped_rates:
         return RunLog({})
-    longest = max((rate.main for rate in grouped_rates), key=prominence)
-    axis = choose_axis(columns, longest.rates, longest.wording.is_console_text)
-    has_no_progress = axis.unit == "row" and np.isnan(axis.epochs).all()
-    if has_no_progress and longest.wording.is_console_text and not longest.reports_loss:
+    leading = max((rate.main for rate in grouped_rates), key=prominence)
+    axis = choose_axis(columns, leading.rates, leading.wording.is_console_text)
+    # Printed lines with neither a counter nor a loss are settings, however often they repeat.
+    has_no_counter = axis.unit == "row" and np.isnan(axis.epochs).all()
+    if has_no_counter and leading.wording.is_console_text and not leading.reports_loss:
         return RunLog({})
-    return _Assembler(columns, grouper, axis, unfinished_line).run(grouped_rates, longest)
+    return _Assembler(columns, grouper, axis, unfinished_line).run(grouped_rates, leading)
 
 
 def _grouped_rates(columns: Columns, grouper: Grouper) -> Iterator[_GroupedRate]:
@@ -81,12 +82,12 @@ class _Assembler:
         self._unfinished_line = unfinished_line
         self._warnings = Warnings()
 
-    def run(self, grouped_rates: list[_GroupedRate], longest: Group) -> RunLog:
+    def run(self, grouped_rates: list[_GroupedRate], leading: Group) -> RunLog:
         """Build a curve for each series, and note the unit and the stated length."""
         curves = {}
         last_row = 0
         for rate in grouped_rates:
-            if self._is_only_mentioned(rate, longest):
+            if self._is_only_mentioned(rate, leading):
                 continue
             for tag, series in self._series_of(rate):
                 last_run = self._last_run(series)
@@ -99,17 +100,17 @@ class _Assembler:
         settings = Settings(axis=self._axis.unit, total_steps=int(total) if is_stated else None)
         return RunLog.of(curves, [settings])
 
-    def _is_only_mentioned(self, rate: _GroupedRate, longest: Group) -> bool:
+    def _is_only_mentioned(self, rate: _GroupedRate, leading: Group) -> bool:
         """Return whether a rate is one that occasional lines print under a name of their own."""
         group = rate.main
-        is_in_other_lines = group.wording.fields != longest.wording.fields
+        is_in_other_lines = group.wording.fields != leading.wording.fields
         if not is_in_other_lines or not names_a_rate(rate.column.name):
             return False
-        if group.is_remark and not longest.is_remark:
+        if group.is_remark and not leading.is_remark:
             return True
-        is_occasional = len(group.rates) < len(longest.rates) / 2
+        is_occasional = len(group.rates) < len(leading.rates) / 2
         if is_occasional:
-            self._warn_of_other_lines(group.rates, longest.rates)
+            self._warn_of_other_lines(group.rates, leading.rates)
         return is_occasional
 
     def _series_of(self, rate: _GroupedRate) -> Iterator[tuple[str, Rates]]:
@@ -132,8 +133,8 @@ class _Assembler:
         curves = [Rates.merged(main_parts), *(group.rates for group in other_curves)]
         for name, rates in zip(names, curves, strict=True):
             placed = self._with_steps(rates)
-            # A single rate without a step is a setting.
-            if len(placed) > (1 if self._axis.unit == "row" else 0):
+            is_setting = len(placed) == 1 and self._axis.unit == "row"
+            if len(placed) and not is_setting:
                 yield from self._split_turns(_joined_tag(rate.tag, name), placed)
 
     def _with_steps(self, rates: Rates) -> Rates:
@@ -208,7 +209,11 @@ class _Assembler:
         return rates[:-1]
 
     def _steps(self, rates: Rates) -> Array:
-        """Return the steps of a series. Its rows are numbered from 0 wherever the epoch falls."""
+        """Return the steps of a series.
+
+        On an axis of rows, the numbers begin again from 0 where the epoch goes back, so that the
+        rows from there on count as a new run.
+        """
         if self._axis.unit != "row":
             return self._axis.steps[rates.rows]
         epochs = self._axis.epochs[rates.rows]

@@ -1,4 +1,4 @@
-"""Tells what it means when the steps of a series repeat or go back.
+"""Tells apart the attempts at training in one series, from how its steps repeat or go back.
 
 A step that goes back may be a resume, a new run, a summary that quotes an earlier step, or a line
 that a crash cut off. A step that repeats may be a redrawn progress bar, or another optimizer.
@@ -64,12 +64,17 @@ def find_strays(steps: Array, totals: Array) -> Array:
 
     rises = moves[moves > 0]
     usual_distance = np.median(rises) if len(rises) else 0
+    # With -inf beyond both ends, the first row never goes back, and the end of the log counts as
+    # going back further.
     previous = np.append(-np.inf, distinct[:-1])
     following = np.append(distinct[1:], -np.inf)
     skips_ahead = (following > previous) & (following - distinct >= 2 * usual_distance)
-    is_stray = (distinct < previous) & ((following < distinct) | skips_ahead)
-    is_stray &= ~_total_changes(totals)[is_new_step]
-    return is_stray[np.cumsum(is_new_step) - 1]
+    goes_back = distinct < previous
+    goes_back_further = following < distinct
+    begins_run = _total_changes(totals)[is_new_step]
+    is_stray = goes_back & (goes_back_further | skips_ahead) & ~begins_run
+    index_in_distinct = np.cumsum(is_new_step) - 1
+    return is_stray[index_in_distinct]
 
 
 def run_starts(steps: Array, totals: Array) -> list[int]:

@@ -41,8 +41,9 @@ class Axis:
             log does not show what they count.
         steps: The step of each row.
         epochs: The epoch of each row, as it was printed.
-        totals: The total that each row states. Where it changes, a new run begins.
-        total_is_run_length: Whether the totals are the run's length in steps.
+        totals: A length that each row states, of the run or of an epoch. It stays the same
+            throughout a run, so where it changes, a new run begins.
+        total_is_run_length: Whether the totals are also known to be the run's length in steps.
     """
 
     unit: str
@@ -63,7 +64,7 @@ class _Candidate:
 
 
 def choose_axis(columns: Columns, main: Rates, is_console_text: bool) -> Axis:
-    """Choose the axis that fits `main`, which is the longest series of the log."""
+    """Choose the axis that fits `main`, which is the most prominent series of the log."""
     candidates = _candidates(columns, main)
     epoch = _choose_epoch(candidates, main)
     step_counters = [candidate for candidate in candidates if candidate.counter.unit != "epoch"]
@@ -78,16 +79,17 @@ def choose_axis(columns: Columns, main: Rates, is_console_text: bool) -> Axis:
         return _axis_of_steps(step, epoch, main)
 
     named_steps = [step for step in step_counters if not step.counter.is_vague]
-    if not is_console_text:  # There, "iter: 0.35" may be the time that an iteration took.
+    # A table's column "iter" must hold steps, but a printed "iter: 0.35" may be a duration.
+    if not is_console_text:
         for step in named_steps:
-            _refuse_unless_counts(columns.source, step, main)
+            _refuse_invalid_steps(columns.source, step, main)
 
     unknown = _unknown(len(columns))
     if epoch and _identifies_rows(epoch, main):
         columns.refuse_if_faulty(epoch.column)
-        _refuse_unless_counts(columns.source, epoch, main)
+        _refuse_invalid_steps(columns.source, epoch, main)
         _refuse_if_disordered(columns.source, epoch, main)
-        return Axis("epoch", _only_counts(epoch.values), unknown, epoch.totals)
+        return Axis("epoch", _valid_steps(epoch.values), unknown, epoch.totals)
 
     for step in named_steps:
         _refuse_if_disordered(columns.source, step, main)
@@ -99,7 +101,7 @@ def choose_axis(columns: Columns, main: Rates, is_console_text: bool) -> Axis:
 def _candidates(columns: Columns, main: Rates) -> list[_Candidate]:
     """Return the counters that at least half of the main series' rows have."""
     run_lengths = [name for name in columns.lengths if not name.endswith(TOTAL_SUFFIX)]
-    wrong_side = _side_not_inherited(columns, main)
+    wrong_side = _wrong_side(columns, main)
     candidates = []
     for name, column in columns.counters.items():
         counter = counter_named(name)
@@ -114,11 +116,12 @@ def _candidates(columns: Columns, main: Rates) -> list[_Candidate]:
     return candidates
 
 
-def _side_not_inherited(columns: Columns, main: Rates) -> str:
-    """Return the suffix of the counters that belong to the rates' neighbours.
+def _wrong_side(columns: Columns, main: Rates) -> str:
+    """Return `ABOVE_SUFFIX` or `BELOW_SUFFIX`, whichever marks the inherited counters to ignore.
 
-    A rate on a line of its own usually follows its step. It precedes its step if the first rate
-    has no counter above it, while the last has one below it.
+    A rate on a line of its own inherits the counters on both sides, and only one side is its step.
+    The rate usually follows its step. It precedes its step if the first rate has no counter above
+    it, while the last has one below it.
     """
 
     def has_counter(row: Array, suffix: str) -> bool:
@@ -146,18 +149,21 @@ def _stated_totals(columns: Columns, names: list[str], main: Rates) -> Array:
 
 def _choose_epoch(candidates: list[_Candidate], main: Rates) -> _Candidate | None:
     """Return the counter of epochs. A vague name has to prove itself by changing."""
-    usable = []
-    for candidate in candidates:
-        counter = candidate.counter
-        changes = _moves(candidate.values, main).any()
-        if counter.unit == "epoch" and (changes or not counter.is_vague):
-            usable.append(((not changes, counter.is_inherited, counter.rank), candidate))
-    return min(usable, key=lambda ranked: ranked[0])[1] if usable else None
+
+    def changes(epoch: _Candidate) -> bool:
+        return bool(_moves(epoch.values, main).any())
+
+    def preference(epoch: _Candidate) -> tuple[bool, bool, int]:
+        return not changes(epoch), epoch.counter.is_inherited, epoch.counter.rank
+
+    epochs = [candidate for candidate in candidates if candidate.counter.unit == "epoch"]
+    usable = [epoch for epoch in epochs if changes(epoch) or not epoch.counter.is_vague]
+    return min(usable, key=preference, default=None)
 
 
 def _advances(step: _Candidate, epoch: _Candidate | None, main: Rates) -> bool:
     """Return whether a counter moves as a step does."""
-    if not _are_counts(step.values[main.rows]):
+    if not _are_valid_steps(step.values[main.rows]):
         return False
     if len(main) == 1:  # Nothing can move, so the name has to be trusted.
         return not (step.counter.is_vague and epoch)
@@ -240,7 +246,7 @@ def _axis_of_steps(step: _Candidate, epoch: _Candidate | None, main: Rates) -> A
     is_within_one_epoch = len(epochs) > 0 and np.ptp(epochs) == 0 and _are_whole(epochs)
     return Axis(
         _unit_of(step, main),
-        _only_counts(step.values),
+        _valid_steps(step.values),
         _printed_epochs(epoch, _unknown(len(step.values))),
         step.totals,
         total_is_run_length=not is_within_one_epoch,
@@ -253,20 +259,25 @@ def _axis_across_epochs(source: str, step: _Candidate, epoch: _Candidate, main: 
     epochs = _with_first_epoch(epoch)
     first_epoch = min(np.nanmin(epochs[main.rows]), 1)  # Tools count epochs from 0 or from 1.
     steps = (epochs - first_epoch) * lengths + step.values
-    totals = lengths * np.nan_to_num(epoch.totals, nan=1)
     printed_epochs = _printed_epochs(epoch, _unknown(len(steps)))
-    if epoch.counter.is_inherited:  # The first rows may come before any line that names an epoch.
-        totals = lengths
-    return Axis(_unit_of(step, main), _only_counts(steps), printed_epochs, totals)
+
+    # These totals only tell runs apart. An inherited number of epochs is left out of them, because
+    # the first rows may lack it, and would then look like another run.
+    epoch_counts = 1 if epoch.counter.is_inherited else np.nan_to_num(epoch.totals, nan=1)
+    totals = lengths * epoch_counts
+    return Axis(_unit_of(step, main), _valid_steps(steps), printed_epochs, totals)
 
 
 def _epoch_lengths(source: str, step: _Candidate, main: Rates) -> Array:
-    """Return, for each row, the number of steps in an epoch of its run."""
+    """Return, for each row, the number of steps in an epoch of its run.
+
+    That is the total which the rows state or, without one, the highest step that they reach.
+    """
     steps = step.values[main.rows]
     stated = step.totals[main.rows]
-    counts_from_0 = int(np.nanmin(steps) == 0)
+    starts_at_0 = np.nanmin(steps) == 0
     if np.isnan(stated).all():
-        length = np.nanmax(steps) + counts_from_0
+        length = np.nanmax(steps) + 1 if starts_at_0 else np.nanmax(steps)
         moves = _moves(step.values, main)
         if not (moves == 1).any():
             log.warning(
@@ -283,7 +294,7 @@ def _epoch_lengths(source: str, step: _Candidate, main: Rates) -> Array:
     in_last_run = ~is_other_run[main.rows]
     length = max(np.nanmax(stated[in_last_run]), np.nanmax(steps[in_last_run]))
     # timm prints the last index as the total, as in "[0/1250]" to "[1250/1250]".
-    if counts_from_0 and (steps[in_last_run] == length).any():
+    if starts_at_0 and (steps[in_last_run] == length).any():
         length += 1
     return np.where(is_other_run, step.totals, length)
 
@@ -302,11 +313,11 @@ def _printed_epochs(epoch: _Candidate | None, unknown: Array) -> Array:
     return epoch.values if epoch and not epoch.counter.is_inherited else unknown
 
 
-def _refuse_unless_counts(source: str, candidate: _Candidate, main: Rates) -> None:
+def _refuse_invalid_steps(source: str, candidate: _Candidate, main: Rates) -> None:
     """Raise an error if a counter has values that no step can have."""
     name = candidate.column.name
     values = _known(candidate.values[main.rows])
-    invalid = values[np.isnan(_only_counts(values))]
+    invalid = values[np.isnan(_valid_steps(values))]
     if len(invalid):
         raise ValueError(
             f"{source} has {name} {invalid[0]:g}, but a step must be a whole number from 0. "
@@ -337,14 +348,15 @@ def _known(values: Array) -> Array:
     return values[~np.isnan(values)]
 
 
-def _only_counts(values: Array) -> Array:
+def _valid_steps(values: Array) -> Array:
     """Replace each value that cannot be a step with NaN."""
-    is_count = (values == np.floor(values)) & (values >= 0) & (values <= _MAX_STEP)
-    return np.where(is_count, values, np.nan)
+    is_valid = (values == np.floor(values)) & (values >= 0) & (values <= _MAX_STEP)
+    return np.where(is_valid, values, np.nan)
 
 
-def _are_counts(values: Array) -> bool:
-    return not np.isnan(_only_counts(_known(values))).any()
+def _are_valid_steps(values: Array) -> bool:
+    """Return whether each known value is whole, and in the range that a step can have."""
+    return not np.isnan(_valid_steps(_known(values))).any()
 
 
 def _are_whole(values: Array) -> bool:

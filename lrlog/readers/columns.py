@@ -26,6 +26,8 @@ _SAMPLE_INTERVAL = 499
 _MAX_LAYOUTS = 1000  # This bounds the memory for a log whose rows all have different names.
 _MAX_CELL_SHOWN = 40  # Characters of a bad cell that an error quotes.
 
+_WORD = re.compile(r"[^\W\d]+")
+
 
 @dataclass(frozen=True)
 class Rates:
@@ -281,9 +283,6 @@ def check_series_count(source: str, count: int) -> None:
             f"{source} has more series than the limit of {MAX_SERIES:,}. "
             "Name the ones to read with --tag or tags=, or split the file."
         )
-
-
-_WORD = re.compile(r"[^\W\d]+")
 
 
 def _wording_of_mode(row: Row, mode_names: list[str]) -> Wording:

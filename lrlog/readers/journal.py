@@ -21,7 +21,7 @@ MAX_LINE_BYTES = 1 << 20
 
 _CHUNK_CHARACTERS = MAX_LINE_BYTES // 2  # Some thousand lines, which are decoded in one call.
 _LINE_START = '{"step":'
-_LINES_SAMPLED = 10  # These many lines after a damaged first line show whether it is a journal.
+_LINES_SAMPLED = 10  # This many lines after a damaged first line show whether it is a journal.
 
 
 class Line(msgspec.Struct, gc=False):
@@ -71,6 +71,7 @@ class JournalFile(LogFile):
             lines_with_extras.extend([line for line in lines if line.settings or line.plan])
             if tags is not None:
                 lines = [line for line in lines if line.tag in tags]
+            # A line begins with the fields of a point, in the order that `gather` expects.
             return list(map(msgspec.structs.astuple, lines))
 
         written = gather(map(wanted_points, progress(self._chunks())))

@@ -35,16 +35,19 @@ class LogFile(Readable):
 
     def _warn_of_damage(self, line_numbers: Sequence[int]) -> None:
         if line_numbers:
-            # A JournalSink is a LogFile too, and its repr is not the file's name.
             log.warning(
                 "%s has %d damaged line(s), which were skipped. The first is line %d.",
-                LogFile.__repr__(self),
+                _name_in_messages(self.path),
                 len(line_numbers),
                 line_numbers[0],
             )
 
     def __repr__(self) -> str:
-        return PIPED if self.path.name == PIPED else str(self.path)
+        return _name_in_messages(self.path)
+
+
+def _name_in_messages(path: Path) -> str:
+    return PIPED if path.name == PIPED else str(path)
 
 
 def open_text(path: Path) -> IO[str]:

@@ -46,6 +46,8 @@ class Role(enum.Enum):
     MODE = enum.auto()  # What the program was doing, such as "train" or "val".
 
 
+# The patterns match names as `_plain` spells them. Ranks are compared among the counters of epochs,
+# and among all the others.
 _COUNTERS = {
     r"(total_|num_)?timesteps": Counter("timestep", 0),
     r"(global|current|optimizer|optim|opt|train)_?(steps?|iter)|num_updates": Counter("update", 1),
@@ -53,7 +55,7 @@ _COUNTERS = {
     r"iter(ation)?|itr|update": Counter("update", 3),
     r"steps|iters|iterations|updates": Counter("update", 4),
     r"s|it": Counter("update", 5, is_vague=True),
-    r"_step": Counter("update", 6, is_vague=True),
+    r"_step": Counter("update", 6, is_vague=True),  # W&B's count of the calls to `log`
     r"batch(_idx|_id)?": Counter("update", 7, is_vague=True),
     re.escape(WITHIN_EPOCH): Counter(UNKNOWN_UNIT, 8, is_vague=True),
     re.escape(PROGRESS_BAR): Counter(UNKNOWN_UNIT, 9, is_vague=True),

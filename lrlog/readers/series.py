@@ -73,8 +73,8 @@ class Group:
         is_summary = any(map(_SUMMARY.fullmatch, self.wording.words))
         return len(self.rates) > 1 and self.wording.has_loss and not (has_setting or is_summary)
 
-    def overlaps(self, other: "Group") -> bool:
-        """Return whether the rows of the two groups are mixed in the file."""
+    def interleaves_with(self, other: "Group") -> bool:
+        """Return whether each of the two groups begins before the other ends."""
         rows = self.rates.rows
         other_rows = other.rates.rows
         return bool(rows[0] < other_rows[-1] and other_rows[0] < rows[-1])
@@ -135,7 +135,8 @@ class Grouper:
         for group in by_wording:
             fields = group.wording.fields
             counters = frozenset(filter(counter_named, fields))
-            alike[fields if has_free_text else (group.wording.lead, counters)].append(group)
+            form = ((), fields) if has_free_text else (group.wording.lead, counters)
+            alike[form].append(group)
         return [group for similar in alike.values() for group in self._merge_variants(similar)]
 
     def _merge_variants(self, groups: list[Group]) -> list[Group]:
@@ -167,7 +168,9 @@ def main_group(groups: Sequence[Group]) -> Group | None:
     if largest.is_remark:
         # Some scripts print the rate only when they evaluate, so a remark may have to serve.
         frequent = [group for group in curves if len(group.rates) >= len(largest.rates) / 2]
-        training = [group for group in frequent if group.overlaps(largest) and not group.is_remark]
+        training = [
+            group for group in frequent if group.interleaves_with(largest) and not group.is_remark
+        ]
         return max(training, key=prominence, default=largest)
     return largest
 
@@ -187,19 +190,23 @@ class MainCurve:
         self._steps = steps_by_row[self._rates.rows]
 
     def relation_of(self, other: Group) -> Relation:
-        """Decide what another group of the same rate is to this curve."""
+        """Decide what another group of the same rate is to this curve.
+
+        Lines between this curve's lines are its points with more to say, remarks, or another
+        optimizer's curve. Lines before or after all of them are remarks or another stage.
+        """
         rates = self._with_steps(other.rates)
-        is_mixed_in = other.overlaps(self._group)
+        is_interleaved = other.interleaves_with(self._group)
         if not len(rates) or not len(self._rates):
-            is_other_training = other.counters_move and not (is_mixed_in or other.is_remark)
+            is_other_training = other.counters_move and not (is_interleaved or other.is_remark)
             return Relation.UNCLEAR if is_other_training else Relation.REMARK
-        if is_mixed_in and self._fills_gaps(other, rates):
+        if is_interleaved and self._fills_gaps(other, rates):
             return Relation.SAME_CURVE
         is_remark = other.is_remark and not self._group.is_remark
         if is_remark or not other.may_be_curve:
             return Relation.REMARK
-        if is_mixed_in:
-            return self._relation_of_mixed(other, rates)
+        if is_interleaved:
+            return self._relation_of_interleaved(other, rates)
         return Relation.SAME_CURVE if self._is_other_stage(other, rates) else Relation.UNCLEAR
 
     def _fills_gaps(self, other: Group, rates: Rates) -> bool:
@@ -215,7 +222,8 @@ class MainCurve:
         in_gaps = (self._steps[following - 1] < steps) & (steps < self._steps[following])
         return bool(len(inner) and in_gaps.all() and self._agrees(rates))
 
-    def _relation_of_mixed(self, other: Group, rates: Rates) -> Relation:
+    def _relation_of_interleaved(self, other: Group, rates: Rates) -> Relation:
+        """Tell another optimizer's lines from remarks that repeat this curve's rate."""
         if not other.counters_move and self._group.counters_move:
             return Relation.REMARK
         has_same_fields = other.wording.fields == self._group.wording.fields
@@ -228,18 +236,21 @@ class MainCurve:
         return Relation.OTHER_CURVE if has_same_fields or is_frequent else Relation.UNCLEAR
 
     def _is_other_stage(self, other: Group, rates: Rates) -> bool:
-        """Return whether `other` is a similar report of the steps before or after these."""
+        """Return whether `other` is a similar report of the steps before or after these.
+
+        Later lines that start over count too. They are added to this curve, in which
+        `attempts.run_starts` then finds that they begin a new run.
+        """
         usual = self._group.wording
         if other.wording.fields != usual.fields and other.wording.lead != usual.lead:
             return False
         earlier = self._steps
         later = self._steps_by_row[rates.rows]
-        if rates.rows[0] < self._rates.rows[0]:
+        other_is_later = rates.rows[0] > self._rates.rows[0]
+        if not other_is_later:
             earlier, later = later, earlier
         carries_on = later[0] > earlier[-1]
-        starts_over = (
-            later[0] <= earlier[0] and len(rates) > 1 and rates.rows[0] > self._rates.rows[0]
-        )
+        starts_over = other_is_later and len(rates) > 1 and later[0] <= earlier[0]
         return bool(carries_on or starts_over)
 
     def _agrees(self, rates: Rates) -> bool:

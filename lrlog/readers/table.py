@@ -147,7 +147,8 @@ def _is_header(line: str, lines_below: list[str], delimiter: str) -> bool:
     for row in itertools.islice(filled_rows, _ROWS_SAMPLED):
         has_number = any(map(_NUMBER.fullmatch, itertools.compress(row, is_known)))
         fits.append(has_number and (delimiter != " " or _is_row_of_numbers(row, names)))
-    return bool(fits) and fits[0] and sum(fits) >= len(fits) / 2
+    first_row_fits = bool(fits) and fits[0]
+    return first_row_fits and sum(fits) >= len(fits) / 2
 
 
 def _is_row_of_numbers(cells: list[str], names: list[str]) -> bool:

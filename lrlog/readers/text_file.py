@@ -3,14 +3,14 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from lrlog.analysis.curves import batches
 from lrlog.analysis.runs import RunLog
-from lrlog.common.tags import SHARED_PREFIX, has_rate_word
+from lrlog.common.tags import SHARED_PREFIX, has_rate_word, names_a_rate
 from lrlog.readers.assembling import assemble
 from lrlog.readers.base import Progress, Search, Tags
 from lrlog.readers.columns import Columns
@@ -43,18 +43,11 @@ class TextFile(LogFile):
         if tags is None and not self.may_hold_lrlogs_series():
             return RunLog({})
         rows = itertools.chain.from_iterable(progress(batches(self.rows())))
-        columns = Columns(repr(self), rows, functools.partial(_may_hold, tags))
+        columns = Columns(repr(self), rows, functools.partial(_is_needed, tags))
         with np.errstate(invalid="ignore"):  # A log may have infinities, and inf - inf is NaN.
             run = assemble(columns, self._unfinished_line)
-
-        # A field that was read for the sake of the tag "lr/G" also gave "lr/D".
-        wanted_fields = {name for name in columns.rates if _is_wanted(tags, name)}
-        for tag in run.tags:
-            if wanted_fields.isdisjoint(_prefixes(tag)) and not _is_wanted(tags, tag):
-                del run.curves[tag]
-        for tag in run.tags:
-            if tag.startswith(SHARED_PREFIX):
-                run.curves[tag.removeprefix(SHARED_PREFIX)] = run.curves.pop(tag)
+        _drop_unwanted_series(run, columns.rates, tags)
+        _remove_shared_prefix(run)
         return run
 
     def may_hold_lrlogs_series(self) -> bool:
@@ -87,7 +80,7 @@ class TextFile(LogFile):
         with contextlib.suppress(ValueError, OSError):
             if has_rate_word(head_of(self.path)):
                 first_rows = itertools.islice(self.rows(), _ROWS_PROBED)
-                return len(Columns(repr(self), first_rows, Search().__contains__)) > 0
+                return len(Columns(repr(self), first_rows, names_a_rate)) > 0
         return False
 
 
@@ -99,13 +92,31 @@ def too_large(source: str) -> ValueError:
     )
 
 
+def _drop_unwanted_series(run: RunLog, fields: Iterable[str], tags: Tags) -> None:
+    """Keep the series that are wanted, and all that a wanted field has split into.
+
+    To find "lr/G", the whole field "lr" was read, which may have given "lr/D" too.
+    """
+    wanted_fields = {field for field in fields if _is_wanted(tags, field)}
+    for tag in list(run.curves):
+        if wanted_fields.isdisjoint(_prefixes(tag)) and not _is_wanted(tags, tag):
+            del run.curves[tag]
+
+
+def _remove_shared_prefix(run: RunLog) -> None:
+    """Rename "lrlog/x" to "x", which replaces the script's series of that name."""
+    for tag in list(run.curves):
+        if tag.startswith(SHARED_PREFIX):
+            run.curves[tag.removeprefix(SHARED_PREFIX)] = run.curves.pop(tag)
+
+
 def _is_wanted(tags: Tags, name: str) -> bool:
     if tags is None:
         return name.startswith(SHARED_PREFIX)
     return name.removeprefix(SHARED_PREFIX) in tags
 
 
-def _may_hold(tags: Tags, field: str) -> bool:
+def _is_needed(tags: Tags, field: str) -> bool:
     """Return whether a field is wanted, or may split into a series that is, as lr into lr/G."""
     if _is_wanted(tags, field):
         return True
