@@ -46,25 +46,25 @@ def schedule_in(source: str) -> Schedule | Recipe | None:
 
 
 def schedule_of(
-    source: Schedule | Recipe,
-    total: int | None,
-    epoch: float | None,
+    loaded: Schedule | Recipe,
+    total_steps: int | None,
+    steps_per_epoch: float | None,
     initial_lr: float | None,
     group: int,
 ) -> Schedule:
     """Fit a schedule or a recipe to a run. An error names the flag that is missing.
 
     Args:
-        source: What `schedule_in` returned.
-        total: The run's length in updates.
-        epoch: The number of updates in an epoch.
+        loaded: What `schedule_in` returned.
+        total_steps: The run's length in updates.
+        steps_per_epoch: The number of updates in an epoch. Without it, a recipe counts in epochs.
         initial_lr: The optimizer's rate before a recipe changes it.
         group: The index of the parameter group whose schedule a recipe is to give.
     """
     try:
-        if isinstance(source, Recipe):
-            return source.schedule(epoch or 1, initial_lr, group)
-        return source.resolve(total, epoch)
+        if isinstance(loaded, Recipe):
+            return loaded.schedule(steps_per_epoch or 1, initial_lr, group)
+        return loaded.resolve(total_steps, steps_per_epoch)
     except ValueError as error:
         message = str(error)
         for argument, flag in _FLAGS_BY_ARGUMENT.items():
@@ -107,8 +107,9 @@ def with_progress(batches: Iterable[_Batch], label: str = "reading") -> Iterator
         yield from remaining
         return
     yield from itertools.islice(remaining, _BATCHES_WITHOUT_BAR)
-    if next_batch := list(itertools.islice(remaining, 1)):
-        remaining = itertools.chain(next_batch, remaining)
+    peeked = list(itertools.islice(remaining, 1))  # A bar is shown only if any work is left.
+    if peeked:
+        remaining = itertools.chain(peeked, remaining)
         with click.progressbar(remaining, label=label, file=sys.stderr) as bar:
             yield from bar
 

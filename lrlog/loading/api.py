@@ -6,7 +6,7 @@ from lrlog.analysis.runs import points_of
 from lrlog.checks import check_run
 from lrlog.common.arguments import whole
 from lrlog.common.messages import log
-from lrlog.loading.finding import Names, find_one, in_both_forms, with_points
+from lrlog.loading.finding import Names, find_one, in_both_forms, no_curve_message, with_points
 from lrlog.loading.locating import Source
 from lrlog.points import Point
 
@@ -14,7 +14,7 @@ from lrlog.points import Point
 def read(source: Source, tags: Names = None, *, plan: bool = False) -> list[Point]:
     """Return the points of a run in step order, without those that a resume overwrote.
 
-    If the log has no curve, the list is empty, and a warning says what the log has.
+    If the log has no curve, the list is empty. A warning then lists any names that the log has.
 
     Args:
         source: Where the run is. This may be a journal, or a logger or callback that writes one;
@@ -31,11 +31,8 @@ def read(source: Source, tags: Names = None, *, plan: bool = False) -> list[Poin
         return [point for point in points if not wanted or point.tag in wanted]
 
     run = find_one(source, tags)
-    try:
-        with_points(run, source, tags)
-    except ValueError as error:
-        if run.names:
-            log.warning("%s", error)
+    if not run.curves and run.names:
+        log.warning("%s", no_curve_message(run, source, tags))
     return list(points_of(run.curves))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from lrlog.analysis.runs import RunLog
 from lrlog.common.credentials import redact
 from lrlog.common.paths import local_path
-from lrlog.common.tags import SHARED_PREFIX
+from lrlog.common.tags import SHARED_PREFIX, names_a_rate
 from lrlog.loading import pipes, units
 from lrlog.loading.locating import Logger, Source, readers_by_kind
 from lrlog.loading.resumes import join_resumes
@@ -20,7 +20,7 @@ from lrlog.sinks.base import Refused
 
 Names = str | Collection[str] | None
 
-# An error lists no more than these many, so that it stays readable.
+# An error lists no more than this many, so that it stays readable.
 _MAX_NAMES_LISTED = 20
 _MAX_RUNS_LISTED = 5
 
@@ -41,20 +41,12 @@ def find(
     """
     if pipe := pipes.pipe_named_by(source):
         with pipes.keeping_copies() as copies:
-            runs = list(find(copies.of(pipe), tags, with_plan, progress))
+            runs = list(find(copies.file_of(pipe), tags, with_plan, progress))
         return iter([replace(run, address=_name_of(source)) for run in runs])
 
     kinds = readers_by_kind(source)
     search = Search(in_both_forms(tags))
-    searches: list[Search | None]  # None looks for the series that lrlog wrote.
-    if search.tags:
-        searches = [search]
-    elif with_plan:
-        searches = [None]
-    else:
-        searches = [None, search]
-
-    for wanted, readers in itertools.product(searches, kinds):
+    for wanted, readers in itertools.product(_searches_in_order(search, with_plan), kinds):
         found = _load_runs(readers, wanted, with_plan, progress)
         first = next(found, None)
         if first is not None:
@@ -72,7 +64,9 @@ def find_one(
         return first
     path = local_path(str(source).removeprefix("tensorboard:"))
     place = str(path or source).rstrip("/")
-    if first.address.endswith(place):  # Runs in its subfolders do not make it ambiguous.
+    # A run's address is its absolute path or its URL, perhaps after a prefix like "tensorboard:".
+    is_at_source_itself = first.address.endswith(place)
+    if is_at_source_itself:  # Runs in its subfolders do not make it ambiguous.
         return first
     addresses = [first.address, *(run.address for run in runs)]
     if len(addresses) > 1:
@@ -84,18 +78,32 @@ def find_one(
 def with_points(run: RunLog, source: Source, tags: Names) -> RunLog:
     """Return `run` if it has a curve. Otherwise raise an error that says what the log has."""
     if not run.curves:
-        raise ValueError(redact(f"{_name_of(source)} {_why_no_curve(run.names, tags)}"))
+        raise ValueError(no_curve_message(run, source, tags))
     return run
 
 
+def no_curve_message(run: RunLog, source: Source, tags: Names) -> str:
+    """Say that a run has no curve of the wanted series, and what its log has instead."""
+    return redact(f"{_name_of(source)} {_why_no_curve(run.names, tags)}")
+
+
 def in_both_forms(tags: Names) -> set[str]:
-    """Return `tags`, and the tag behind each key that a tracker shows with lrlog's prefix."""
+    """Return `tags` as given and without lrlog's prefix, so that "lrlog/x" also finds "x"."""
     given = _as_set(tags)
     return given | {tag.removeprefix(SHARED_PREFIX) for tag in given}
 
 
 def _as_set(tags: Names) -> set[str]:
     return {tags} if isinstance(tags, str) else set(tags or ())
+
+
+def _searches_in_order(search: Search, with_plan: bool) -> list[Search | None]:
+    """Return what to look for until a run is found. None stands for the series that lrlog wrote."""
+    if search.tags:
+        return [search]
+    if with_plan:  # Only lrlog writes plans.
+        return [None]
+    return [None, search]
 
 
 def _load_runs(
@@ -112,17 +120,23 @@ def _load_runs(
 
 def _load(reader: Readable, search: Search | None, with_plan: bool, progress: Progress) -> RunLog:
     """Read one run, and add the names that it has to those that `search` has seen."""
-    run_search = None if search is None else Search(search.tags)
+    if search is None:
+        return _read(reader, None, with_plan, progress)
+    run_search = Search(search.tags)  # The unit depends on the names of this run alone.
+    run = _read(reader, run_search, with_plan, progress)
+    search.seen |= run_search.seen
+    units.note_unit(run, run_search.seen)
+    if not search.tags:
+        units.warn_of_convention(run)
+    return run
+
+
+def _read(reader: Readable, search: Search | None, with_plan: bool, progress: Progress) -> RunLog:
     try:
-        run = reader.read_run(run_search, with_plan, progress)
+        run = reader.read_run(search, with_plan, progress)
     except Refused as error:
         raise ValueError(redact(f"lrlog cannot read {reader!r}: {error}")) from error
     run.address = str(reader.run_address())
-    if search is not None and run_search is not None:
-        search.seen |= run_search.seen
-        units.note_unit(run, run_search.seen)
-        if not search.tags:
-            units.warn_of_convention(run)
     return run
 
 
@@ -149,8 +163,7 @@ def _why_no_curve(names: Sequence[str], tags: Names) -> str:
     problem = f"has no points in a series {described}"
     if not names:
         return f"{problem}, and no named numbers were found in it."
-    rates = Search()
-    rates_first = sorted(names, key=lambda name: name not in rates)
+    rates_first = sorted(names, key=lambda name: not names_a_rate(name))
     return f"{problem}; its names are: {_listed(rates_first)}. Choose one with --tag or tags=."
 
 

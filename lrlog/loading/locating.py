@@ -73,29 +73,34 @@ def _journal_of(logger: Logger) -> Readable:
 
 
 def _at_address(address: str) -> list[Sequence[Readable]]:
-    """Return the runs at a path or an address. Only a folder can hold runs of several kinds."""
+    """Return the runs at a path or an address, or raise an error if there are none."""
     path = local_path(address)
-    tracked = filter(None, (tracker.at(address) for tracker in trackers.table()))
-    if path and path.is_dir():
-        if kinds := [*tracked, *_logs_in_folder(path)]:
-            return kinds
-    elif runs := next(tracked, None):
-        return [runs]
-    elif path and path.is_file():
-        form = form_of(path)
-        if form is not None:
-            return [[form(path)]]
+    if kinds := _kinds_at(address, path):
+        return kinds
+    if path and not path.exists():
+        raise FileNotFoundError(f"There is no such journal or folder: {address}")
+    if path and path.is_file():
         raise ValueError(
             f"{address} holds no run. It is not an event file or a W&B run, and it is not text, "
             "because it has a zero byte near its beginning. If it is compressed, unpack it."
         )
+    raise ValueError(
+        f"{redact(address)} holds no run. lrlog found no journal, no tracker's run and no "
+        "training log with a learning rate there."
+    )
 
-    if path is None or path.exists():
-        raise ValueError(
-            f"{redact(address)} holds no run. lrlog found no journal, no tracker's run and no "
-            "training log with a learning rate there."
-        )
-    raise FileNotFoundError(f"There is no such journal or folder: {address}")
+
+def _kinds_at(address: str, path: Path | None) -> list[Sequence[Readable]]:
+    """Return all the kinds of run in a folder, or the first kind that fits any other address."""
+    runs_by_tracker = (tracker.at(address) for tracker in trackers.table())
+    if path and path.is_dir():
+        return [*filter(None, runs_by_tracker), *_logs_in_folder(path)]
+    for runs in runs_by_tracker:
+        if runs:
+            return [runs]
+    if path and path.is_file() and (form := form_of(path)):
+        return [[form(path)]]
+    return []
 
 
 def _logs_in_folder(folder: Path) -> list[Sequence[Readable]]:

@@ -29,7 +29,7 @@ class Copies:
     folder: Path
     files: dict[str, Path] = field(default_factory=dict)
 
-    def of(self, address: str) -> Path:
+    def file_of(self, address: str) -> Path:
         """Return a file that holds what came through a pipe, and read the pipe if need be."""
         if address not in self.files:
             file = Path(tempfile.mkdtemp(dir=self.folder), PIPED)

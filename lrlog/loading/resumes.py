@@ -28,7 +28,7 @@ def join_resumes(runs: Sequence[RunLog]) -> list[RunLog]:
         if len(candidates) > 1:
             candidates = [key for key in candidates if _rates_meet(joined[key], run)]
         if len(candidates) == 1:
-            joined[candidates[0]] = _joined(joined[candidates[0]], run)
+            joined[candidates[0]] = _join(joined[candidates[0]], run)
         else:
             joined[index] = run
     return [joined[index] for index in sorted(joined)]
@@ -67,7 +67,7 @@ def _rates_meet(earlier: RunLog, later: RunLog) -> bool:
     return bool(abs(new.values[0] - expected) <= _RATE_TOLERANCE * abs(expected))
 
 
-def _joined(earlier: RunLog, later: RunLog) -> RunLog:
+def _join(earlier: RunLog, later: RunLog) -> RunLog:
     log.warning("%s is read as the resume of %s.", later.address, earlier.address)
     curves = {tag: curve.followed_by(later.curves[tag]) for tag, curve in earlier.curves.items()}
     run = RunLog.of(curves, [*earlier.settings, *later.settings], earlier.plan)

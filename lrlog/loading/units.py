@@ -26,7 +26,9 @@ def note_unit(run: RunLog, names: Collection[str]) -> None:
     """Give `run` the unit that the `names` of all its series show, unless its reader knew one."""
     if run.settings or not run.curves:
         return
-    if run.tags[0] in _KERAS_RATES:  # Keras logs its other series by the batch, too.
+    # Keras logs some series by the epoch and some by the batch, so only the one that was read
+    # shows the unit.
+    if run.tags[0] in _KERAS_RATES:
         run.settings = [Settings(axis="epoch")]
         return
     for unit, patterns in _SIGNS_OF_UNITS:
