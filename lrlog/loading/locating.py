@@ -98,9 +98,10 @@ def _kinds_at(address: str, path: Path | None) -> list[Sequence[Readable]]:
     for runs in runs_by_tracker:
         if runs:
             return [runs]
-    if path and path.is_file() and (form := form_of(path)):
-        return [[form(path)]]
-    return []
+    if path is None or not path.is_file():
+        return []
+    form = form_of(path)
+    return [[form(path)]] if form else []
 
 
 def _logs_in_folder(folder: Path) -> list[Sequence[Readable]]:

@@ -249,6 +249,7 @@ class Columns:
         self.label_ids.append(label_id)
 
     def _new_layout(self, names: tuple[str, ...]) -> _Layout:
+        """Sort a row's names by what they stand for, and make a column for each new number."""
         rates = []
         others = []
         names_by_role = defaultdict(list)
