@@ -198,7 +198,8 @@ class MainCurve:
         rates = self._with_steps(other.rates)
         is_interleaved = other.interleaves_with(self._group)
         if not len(rates) or not len(self._rates):
-            is_other_training = other.counters_move and not (is_interleaved or other.is_remark)
+            shows_progress = other.counters_move or other.reports_loss
+            is_other_training = shows_progress and not (is_interleaved or other.is_remark)
             return Relation.UNCLEAR if is_other_training else Relation.REMARK
         if is_interleaved and self._fills_gaps(other, rates):
             return Relation.SAME_CURVE

@@ -180,6 +180,11 @@ def test_lines_that_may_be_another_curve_are_not_left_out_in_silence(warned):
     assert "the 2 like line 10 were not" in warned()[0]
 
 
+def test_lines_whose_step_cannot_be_read_are_not_left_out_in_silence(warned):
+    assert read(USUAL + "step 1.0k loss 1.0 lr 0.5\nstep 1.1k loss 1.0 lr 0.4\n") == {"lr": CURVE}
+    assert "the 2 like line 10 were not" in warned()[0]
+
+
 @pytest.mark.parametrize(
     "text",
     [
