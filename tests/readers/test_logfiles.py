@@ -99,7 +99,8 @@ def test_lightnings_table_and_its_tensorboard_folder(lightning_logs, command):
         assert {point.tag for point in points} == {"lr-Adam/pg1", "lr-Adam/pg2"}
         assert steps(points, "lr-Adam/pg1") == list(range(48))
         assert values(points, "lr-Adam/pg1")[:25:24] == close_to([0.1, 0.001])
-        assert command("check", source, status=1).startswith("[rebound] lr-Adam/pg")
+        shown = command("check", source, status=1)
+        assert shown.startswith('[rebound] The learning rate "lr-Adam/pg')
     assert command("diff", "csv", "tb").count("the same") == 2
 
 
