@@ -45,9 +45,10 @@ _NAMED_NUMBER = re.compile(
 # tqdm's bar, as in "Steps:  10%|##   | 6/60 [00:01<00:09, 5.9it/s, lr=1e-4]"
 _PROGRESS_BAR = re.compile(
     r"""
-    (?P<drawing> %\| [^|]{0,500} \| ) \s{0,9} (?P<count>\d{1,12}) / (?P<total>\d{1,12})
-    # The times and the postfix, in which lists may have brackets too
-    \ \[ [^][]{0,2000} (?: \[ [^][]{0,200} \] [^][]{0,2000} ){0,20} \]?
+    %\| [^|]{0,500} \| \s{0,9} (?P<count>\d{1,12}) / (?P<total>\d{1,12})
+    \ \[ (?P<times> [\d:<?]{0,40} )
+    # The speed and the postfix, in which lists may have brackets too
+    [^][]{0,2000} (?: \[ [^][]{0,200} \] [^][]{0,2000} ){0,20} \]?
     """,
     re.VERBOSE,
 )
@@ -156,8 +157,8 @@ def _split_off_progress_bar(text: str) -> tuple[str, dict[str, str]]:
     last_word = before_bar.rstrip().rpartition(" ")[2]
     title = last_word.removesuffix(":").removesuffix("s")  # "Epochs: 10%|" counts epochs.
     name = title if counter_named(title) else PROGRESS_BAR
-    without_drawing = f"{before_bar}|{text[bar.end('drawing') :]}"
-    return without_drawing, {name: bar["count"], name + TOTAL_SUFFIX: bar["total"]}
+    title_and_postfix = f"{before_bar}|{text[bar.end('times') :]}"
+    return title_and_postfix, {name: bar["count"], name + TOTAL_SUFFIX: bar["total"]}
 
 
 def _named_numbers(text: str) -> dict[str, str]:
