@@ -139,7 +139,10 @@ def _schedulers_in(plan: Any) -> list[Any]:
 
 
 def _is_freshly_prepared(probe: TorchProbe, optimizers: Any) -> bool:
-    """Return whether Accelerate has only loaded a fresh optimizer's own state back into it."""
+    """Return whether Accelerate has only loaded a fresh optimizer's own state back into it.
+
+    `Accelerator.prepare` does so to move the state to its device, which looks like a resume.
+    """
     if probe.optimizer is None or probe.optimizer.state:
         return False
     if _compat.is_called_from("accelerate.optimizer"):  # autolog sees no wrapper, but its step.

@@ -199,10 +199,11 @@ class Rule:
             points += self.end_line()
         elif self._line is not None:
             # The point at which the line through `step` ended now belongs to an abandoned attempt.
+            # So that line gets a new end at `step - 1`, unless that update has a point already.
             value = self._line.go_back_to(step)
             if value is not None:
-                newest = self._latest or self._line.start
-                points.append(newest._replace(step=step - 1, value=value, epoch=None))
+                template = self._latest or self._line.start  # It gives the tag and the time.
+                points.append(template._replace(step=step - 1, value=value, epoch=None))
         self._latest = None
         self._recorded = None
         self._next_multiple = -1
@@ -254,6 +255,7 @@ class _Line:
         self.start = point
         self._lowest_slope = -math.inf
         self._highest_slope = math.inf
+        # This update has a point now, so `go_back_to` must not give it a second one.
         if self._passed_steps and self._passed_steps[-1] == point.step:
             self._passed_steps.pop()
             self._passed_values.pop()

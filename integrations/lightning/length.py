@@ -102,15 +102,17 @@ class LengthEstimate:
         self._per_batch.see(own_count, max(self._batch, 0))
         self._per_global_step.see(own_count, self._trainer.global_step)
         pace = self._per_batch.value
-        left: float | Fraction = self._global_steps_left()
-        if left < math.inf:
+        global_steps_left = self._global_steps_left()
+        updates_left: float | Fraction = math.inf
+        if global_steps_left < math.inf:
+            updates_to_limit = global_steps_left * self._per_global_step.value
             # The last batch makes all its updates, even past the limit.
             per_batch = max(pace, Fraction(1))
-            left = math.ceil(left * self._per_global_step.value / per_batch) * per_batch
+            updates_left = math.ceil(updates_to_limit / per_batch) * per_batch
         batches = self._trainer.num_training_batches
         return _Progress(
             position=own_count,
-            left_by_steps=left,
+            left_by_steps=updates_left,
             done_in_epoch=math.floor(max(self._loop.batch_idx, 0) * pace),
             epoch_length=batches * pace if batches < math.inf else None,
         )

@@ -41,7 +41,8 @@ def has_only_empty_step(optimizer: torch.optim.Optimizer, count: int | None) -> 
         return False
     is_decoupled = group.get("decoupled_weight_decay") or isinstance(optimizer, torch.optim.AdamW)
     if count and group.get("weight_decay") and not is_decoupled:
-        # Such a decay fills the moments. But the empty step also removes its gradients.
+        # A decay that is added to the gradient fills the moments even in the empty step. The only
+        # sign that is left is that this step removes its gradients afterwards.
         return weight.grad is None
     for name, value in optimizer.state[weight].items():
         if name != "step" and torch.is_tensor(value):

@@ -75,14 +75,15 @@ def multiplier_of_new(
         multiplier.implied = _ratio_to_first(multiplier.start, multipliers)
         return multiplier
     # It has lrlog's keys, so the user made it as a copy of another group, perhaps at another rate.
-    for original, source in zip(groups, multipliers, strict=False):
-        if (source.start, source.mult) == (multiplier.start, multiplier.mult):
-            original_rate = float(original["lr"])
+    for original_group, original in zip(groups, multipliers, strict=False):
+        if (original.start, original.mult) == (multiplier.start, multiplier.mult):
+            original_rate = float(original_group["lr"])
             ratio = 1.0  # This holds if both are at 0, as at the start of a warmup.
             if original_rate or group["lr"]:
-                ratio = float(group["lr"]) / (original_rate or source.start or 1)
-            given = None if source.given is None else source.given * ratio
-            return Multiplier(source.start * ratio, source.implied * ratio, given)
+                # If only the original is at 0, the copy is compared with its starting rate.
+                ratio = float(group["lr"]) / (original_rate or original.start or 1)
+            given = None if original.given is None else original.given * ratio
+            return Multiplier(original.start * ratio, original.implied * ratio, given)
     return Multiplier(multiplier.start, given=multiplier.mult)
 
 

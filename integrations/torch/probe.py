@@ -290,7 +290,11 @@ class TorchProbe(Probe):
                 self._mark_live_groups(live_groups)
 
     def _notice_new_groups(self, optimizer: Optimizer, updates_since: int = 0) -> None:
-        """Follow an optimizer that has other groups now. bitsandbytes loads without the hooks."""
+        """Follow an optimizer that has another list of groups now.
+
+        New groups that come with a count mean a resume, because bitsandbytes loads a state without
+        the hooks. ZeRO's passing list of one group is ignored. Any other list is taken as it is.
+        """
         groups = self._live_groups(optimizer)
         if groups is self.groups or not groups:
             return
@@ -336,6 +340,7 @@ class TorchProbe(Probe):
         rates = checkpoints.take_saved_rates(groups)
         was_saved_without_lrlog = not any(rates) and counting.count_in_state(optimizer)
         if self._driver is not None and was_saved_without_lrlog:
+            # `schedule=` has set no rate yet, so the groups' rates stand in for the saved ones.
             rates = checkpoints.rates_of(groups)
         state = LoadedState.take_from(groups, rates)
         has_updates = self.adapter.count > self.adapter.offset

@@ -63,6 +63,7 @@ def _unwrap_container(
     The container's groups hold a rate that reaches no weight, unless it shares them with the inner
     optimizers or updates some weights itself.
     """
+    # This holds for a plain optimizer too, which has no inner ones.
     if _group_ids(*inners) <= _group_ids(container):
         yield Unwrapped(container, wrappers)
         return

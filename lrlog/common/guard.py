@@ -32,7 +32,8 @@ class Guard:
 
     Args:
         consequence: A sentence that tells the user what a failure costs.
-        lets_pass: Of the errors that are meant for the user, the class that may reach them.
+        lets_pass: An error that is meant for the user is raised only if it is of this class.
+            Otherwise it becomes a warning too.
         warnings: Guards that share this give only one warning between them.
 
     Attributes:

@@ -180,7 +180,9 @@ class Channel:
         had_work = bool(self._queue or self._calls or self._batch)
 
         is_urgent = requested > self._flushes_done
-        needs_retry = not self._is_refused and not self._attempt(is_last, is_urgent)
+        needs_retry = False
+        if not self._is_refused:
+            needs_retry = not self._attempt(is_last, is_urgent)
         if needs_retry:
             longest = _LAST_RETRY_AT_CLOSE if is_last else _LAST_RETRY
             self._retry_wait = min(max(2 * self._retry_wait, _FIRST_RETRY), longest)

@@ -30,9 +30,10 @@ class SinkChoice:
 
         journals = [sink for sink in self.explicit if isinstance(sink, JournalSink)]
         if journal is not None:
-            journals = [sink for sink in journals if sink.path == journal.path] or [journal]
-        self.journal = journals[0] if journals else None
-        if self.journal is not None and self.journal is journal:
+            # A given sink for the same file takes the place of the option's.
+            journals = [sink for sink in journals if sink.path == journal.path]
+        self.journal = journals[0] if journals else journal
+        if journal is not None and self.journal is journal:
             self.explicit.append(journal)
 
     def find_trackers(self, trainer: TrainerRuns) -> list[Sink]:

@@ -214,7 +214,9 @@ def _multiples_among(rates: Mapping[str, Rate]) -> dict[str, Multiple]:
     sources: dict[tuple[int, bool], str] = {}
     multiples = {}
     for tag, rate in rates.items():
+        # No other rate is a multiple of 0, so frozen groups have a source of their own.
         is_frozen = not rate.factor
         source = sources.setdefault((id(rate.curve), is_frozen), tag)
-        multiples[tag] = Multiple(source, rate.factor / (rates[source].factor or 1))
+        factor = 0.0 if is_frozen else rate.factor / rates[source].factor
+        multiples[tag] = Multiple(source, factor)
     return multiples

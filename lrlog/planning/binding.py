@@ -52,7 +52,10 @@ class Rate:
         return float(self.curve(self.bound.clock.at(step))) * self.factor
 
     def explains(self, step: int, before: float) -> bool:
-        """Return whether the schedule means to go from the rate `before` to that of `step`."""
+        """Return whether the schedule means to go from the rate `before` to that of `step`.
+
+        It does if a new phase begins at `step`, or if it gave about `before` one update earlier.
+        """
         position = self.bound.clock.at(step)
         begins_phase = any(start == position for start, _ in self.curve.phases())
         return begins_phase or not is_jump(before, self(step - 1))
@@ -96,10 +99,10 @@ class BoundSchedule:
         self._start = length  # The estimate as the fit began.
 
         # These are the lengths that only the run can resolve. A recipe always counts in epochs.
-        lengths = open_lengths(source) if isinstance(source, Schedule) else ["1 epoch"]
-        self._has_epochs = any(map(is_in_epochs, lengths))
-        self._fits_run = not all(map(is_in_epochs, lengths))  # Some length depends on the total.
-        depends_on_estimate = bool(lengths) or isinstance(options.drive_until, str)
+        unresolved = open_lengths(source) if isinstance(source, Schedule) else ["1 epoch"]
+        self._has_epochs = any(map(is_in_epochs, unresolved))
+        self._fits_run = not all(map(is_in_epochs, unresolved))  # Some length depends on the total.
+        depends_on_estimate = bool(unresolved) or isinstance(options.drive_until, str)
         self._estimate = estimate if depends_on_estimate else None
         self._first_step: int | None = None
         self._aimed_until = math.inf  # The step at which the clock must be aimed again.
@@ -109,7 +112,7 @@ class BoundSchedule:
         ends_with_each_fit = self._fits_run and not options.total_steps
         self._carried = 0 if ends_with_each_fit else length.carried
         self._resolve(self._with_given_lengths(length))
-        if self._carried and lengths and self._is_spent_at(self._carried):
+        if self._carried and unresolved and self._is_spent_at(self._carried):
             self._carried = 0
             self._resolve(self._with_given_lengths(length))
 
@@ -214,7 +217,8 @@ class BoundSchedule:
             length = replace(length, steps_per_epoch=epoch, epoch_shift=self._start.epoch_shift)
         if total := self._options.total_steps:
             # If the schedule starts again with this fit, the user's total counts from there.
-            length = replace(length, total_steps=total + self._start.carried - self._carried)
+            updates_before_restart = self._start.carried - self._carried  # It is 0 if it goes on.
+            length = replace(length, total_steps=total + updates_before_restart)
         return length
 
     def _place(self, length: RunLength) -> tuple[Placement, int]:

@@ -43,6 +43,7 @@ class ManualAdapter(Adapter):
                 raise TypeError("record() needs the rate, unless the Recorder has a schedule.")
             scheduled = self._scheduled_rate(step)
             lr = scheduled
+        # A lone rate is one group without a name. To test for a float first only saves time.
         rates = lr if type(lr) is not float and isinstance(lr, Mapping) else {None: lr}
         values = [as_rate(rate) for rate in rates.values()]
         if tuple(rates) != self._group_names:

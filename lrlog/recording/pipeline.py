@@ -176,6 +176,7 @@ class Pipeline:
         for sink in [*self._choice.explicit, *found]:
             with leaving_out_on_error():
                 self.outputs.open(sink)
+        # Any sink but the journal counts as a tracker. A journal's place is its path, as text.
         has_tracker = any(place_of(sink) != str(self.journal) for sink in self.outputs.sinks)
         if self._choice.follows_program and self._run.trainer.expects_tracker and not has_tracker:
             self._mention_no_tracker()

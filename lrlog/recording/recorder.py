@@ -234,7 +234,7 @@ class Recorder:
             self._begin_if_planned()
             self._pipeline.monitor.flush()
             return self._pipeline.outputs.flush(timeout)
-        return False
+        return False  # The guard has caught an error.
 
     def close(self, timeout: float | None = None) -> bool:
         """End the epoch, deliver what is left, and return whether the sinks have every point.
@@ -487,7 +487,7 @@ class Recorder:
         with self.guard:
             self._record_latest_update()
             return self._pipeline.outputs.flush(None, only=sink)
-        return False
+        return False  # The guard has caught an error.
 
     def _release(self, timeout: float | None) -> None:
         """Do the first half of `close`: stop logging, and have the sinks begin to finish."""

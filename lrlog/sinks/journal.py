@@ -60,6 +60,7 @@ class JournalSink(Sink, JournalFile):
     def begin_run(self, run: Run) -> None:
         """Go on in another file if the sink is being used again for another model."""
         first = self._first_path
+        # `open` drops the writer, but is not called while another logger has this sink open.
         is_shared_with_open_logger = self._writer is not None
         if first is None:
             self._first_path = self.path

@@ -150,9 +150,9 @@ class JournalWriter:
         with self._path.open("rb") as file:
             file.seek(added_bytes.start)
             added = file.read(min(len(added_bytes), MAX_LINE_BYTES))
-        fields = [b'"tag":%b,' % msgspec.json.encode(tag) for tag in self._latest_lines]
+        own_tags = [b'"tag":%b,' % msgspec.json.encode(tag) for tag in self._latest_lines]
+        with_own_tag = (line for line in added.splitlines() if any(tag in line for tag in own_tags))
         # If two writers appended at the same moment, some of these lines are this writer's own.
-        with_own_tag = (line for line in added.splitlines() if any(map(line.__contains__, fields)))
         if any(line not in self._last_data for line in with_own_tag):
             self._warnings.once(
                 "Another logger writes the same series to %s, so the two curves will blend. Give "
