@@ -170,7 +170,10 @@ def scales_loss(model: keras.Model) -> bool:
 
 def batches_per_call(model: keras.Model) -> int:
     """Return how many batches one call of `train_function` trains on, at most."""
-    return int(model.steps_per_execution or 1)
+    batches = model.steps_per_execution
+    if hasattr(batches, "numpy"):  # Keras 2 keeps it in a variable.
+        batches = batches.numpy()
+    return int(batches or 1)
 
 
 def _kind_of(source: object) -> RateKind:

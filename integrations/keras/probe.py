@@ -207,6 +207,8 @@ class KerasProbe(Probe):
             return range(min(start, end), end)
 
         start = self.adapter.count - self.adapter.offset
+        if end - start > self._batches_per_call:  # Keras 2 may raise that number as it trains.
+            self._batches_per_call = max(self._batches_per_call, batches_per_call(view.model))
         is_too_far = end - start > self._batches_per_call and not self._has_custom_step
         if start <= end and not is_too_far:
             return range(start, end)

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -91,6 +93,17 @@ def test_skips_stay_out_of_the_count_in_executions_and_in_a_second_fit():
     assert values(sink.points) == moves(model)
 
 
+def test_executions_that_grow_in_mid_fit_lose_no_update():
+    class Tune(tf_keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            self.model.steps_per_execution = 4
+
+    model = model_for(tf_keras.optimizers.SGD(0.1), 16, steps_per_execution=2)
+    sink = lrlog.MemorySink(update_freq="batch")
+    fit(model, 8, [LearningRateLoggingCallback(sink), Tune()], epochs=2)
+    assert values(sink.points) == moves(model)
+
+
 def test_the_modifier_callback_counts_updates():
     model = model_for(tf_keras.optimizers.SGD(0.5), 6, skipped=(1,))
     fit(model, 6, [LRModifierCallback(lambda step: 0.1 / (step + 1), 2, 4)])
@@ -143,3 +156,12 @@ def test_recording_inside_a_traced_function_names_the_way_out(step):
 def test_attaching_to_a_keras_optimizer_names_the_callback_and_the_recorder():
     with pytest.raises(TypeError, match=r"keras\.LearningRateLoggingCallback.*record\(step"):
         lrlog.attach(tf_keras.optimizers.SGD())
+
+
+def test_a_logged_model_can_still_be_exported_and_copied():
+    model = tf_keras.Sequential([tf_keras.layers.Dense(1, input_shape=(1,))])
+    model.compile(tf_keras.optimizers.SGD(), "mse")
+    fit(model, 2, [LearningRateLoggingCallback([])])
+    model.save("exported", save_format="tf")
+    for duplicate in (tf.saved_model.load("exported"), copy.deepcopy(model)):
+        assert duplicate.variables[0].numpy() == model.variables[0].numpy()
