@@ -30,8 +30,9 @@ BEGINS_MIDWAY = (
 )
 
 # Seconds. A training step empties the processor's caches, so a reading that is delivered by itself
-# costs about three times as much as one of a series. The manual promises 20 deliveries a second.
-_DELIVERY_INTERVAL = 0.05
+# costs more than one of a series. With a sink's own interval, this stays well below the second of
+# points that a killed run may lose.
+_DELIVERY_INTERVAL = 0.1
 
 
 class DrivenGroup(NamedTuple):
