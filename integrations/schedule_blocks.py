@@ -6,10 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from lrlog.analysis.curves import sample_steps
+
 # A call into a framework costs about as much for this many steps as for a single step.
 _BLOCK_SIZE = 4096
+_ROWS_FOR_PLAN = 5000  # A plan is thinned from these to the 1,000 points that show its shape.
+_ROWS_FOR_CHECKS = 100  # A check then knows where a mistake lies to within 1% of the run.
 
 Steps = NDArray[np.int64]
+
+
+def steps_ahead(first: int, end: int, is_for_plan: bool) -> list[int]:
+    """Return the steps at which to look ahead at a schedule, for a plan or only for the checks."""
+    return list(sample_steps(first, end, (), _ROWS_FOR_PLAN if is_for_plan else _ROWS_FOR_CHECKS))
 
 
 class ScheduleBlocks:

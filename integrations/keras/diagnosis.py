@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from lrlog.analysis.curves import sample_steps
 from lrlog.analysis.evidence import Evidence
 from lrlog.common.messages import Unknown
 from lrlog.integrations.diagnosis.callbacks import evidence_in_keras
@@ -13,14 +12,12 @@ from lrlog.integrations.keras.driving import driven_ranges
 from lrlog.integrations.keras.formula import RateFormula
 from lrlog.integrations.keras.probe import KerasProbe
 from lrlog.integrations.keras.schedule import NativeSchedule
+from lrlog.integrations.schedule_blocks import steps_ahead
 from lrlog.options import Options
 from lrlog.planning.binding import BoundSchedule
 from lrlog.planning.info import PlanRow, ScheduleInfo
 from lrlog.planning.length import RunLength
 from lrlog.recording.optimizer_adapter import Observer, OptimizerAdapter
-
-_ROWS_FOR_PLAN = 5000  # A plan is thinned from these to the 1,000 points that show its shape.
-_ROWS_FOR_CHECKS = 100  # A check then knows where a mistake lies to within 1% of the run.
 
 _WRONG_ACCUMULATION = (
     "The LearningRateSchedule does not count updates, because its accumulation_steps differs from "
@@ -95,7 +92,7 @@ class KerasDiagnosis(Observer):
         evidence = self._evidence_in_callbacks()
         return ScheduleInfo(
             unknown="the rate is a plain number, which any callback may set",
-            evidence={self._adapter.stem: evidence} if evidence.adapts else {},
+            evidence={self._adapter.stem: evidence} if evidence != Evidence() else {},
         )
 
     def _native_schedule_info(self, native: NativeSchedule) -> ScheduleInfo:
@@ -134,8 +131,7 @@ class KerasDiagnosis(Observer):
         if not end:
             raise Unknown("the run's length is not known here. Pass total_steps=")
         adapter = self._adapter
-        row_count = _ROWS_FOR_PLAN if adapter.recorder.options.plan else _ROWS_FOR_CHECKS
-        steps = list(sample_steps(first, end, (), row_count))
+        steps = steps_ahead(first, end, is_for_plan=bool(adapter.recorder.options.plan))
         rates = formula.rates_ahead([step - adapter.offset for step in steps])
         factors = {adapter.stem + series.group: by for series, by in formula.factors.items()}
         for step, rate in zip(steps, rates, strict=True):

@@ -6,14 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from lrlog.analysis.curves import sample_steps
 from lrlog.analysis.evidence import Evidence
 from lrlog.common.arguments import is_number
 from lrlog.common.messages import suggesting
 from lrlog.integrations.optax.picking import LeafPicker, PyTree
 from lrlog.integrations.optax.probe import OptaxProbe
 from lrlog.integrations.optax.states import layouts_in
-from lrlog.integrations.schedule_blocks import ScheduleBlocks, Steps
+from lrlog.integrations.schedule_blocks import ScheduleBlocks, Steps, steps_ahead
 from lrlog.options import Checks, Journal, Options
 from lrlog.planning.binding import BoundSchedule
 from lrlog.planning.info import PlanRow, ScheduleInfo
@@ -24,9 +23,6 @@ from lrlog.rule import OnChange, UpdateFreq
 from lrlog.schedules.base import Schedule
 from lrlog.schedules.curves import as_resolved
 from lrlog.sinks.trackers import Sinks
-
-_ROWS_FOR_PLAN = 5000  # A plan is thinned from these to the 1,000 points that show its shape.
-_ROWS_FOR_CHECKS = 100  # A check then knows where a mistake lies to within 1% of the run.
 
 _SILENCE = "observe() never saw the state after an update"
 
@@ -119,8 +115,7 @@ class StateRecorder(Recorder):
             return ScheduleInfo(driven={options.tag: schedule.rate(None)})
         if not given or not options.total_steps:
             return ScheduleInfo(unknown="StateRecorder needs rate= and total_steps= for it")
-        row_count = _ROWS_FOR_PLAN if options.plan else _ROWS_FOR_CHECKS
-        steps = list(sample_steps(0, options.total_steps, (), row_count))
+        steps = steps_ahead(0, options.total_steps, is_for_plan=bool(options.plan))
         return ScheduleInfo(
             given.rows(steps, options.tag),
             evidence={options.tag: Evidence("The schedule", pace=1)},

@@ -431,3 +431,17 @@ def test_a_second_phase_that_is_restored_from_a_backup_goes_on_along_the_axis():
     fit(model := model_for(SGD(0.01), 16), 2, callbacks(), epochs=4)  # as in a new process
     assert tensorboard_pairs("tb") == list(enumerate(map(close_to, model.moves())))
     assert not Path("backup").exists()
+
+
+@pytest.mark.parametrize(("min_lr", "expected"), [(0.1, ["ignored"]), (0.01, [])])
+def test_a_plateau_that_cannot_cut_is_found_in_a_fresh_run_only(min_lr, expected):
+    model, (_, ours) = model_for(SGD(0.1), 4), every_update()
+    for found in (expected, []):
+        fit(model, 2, [ours, keras.callbacks.ReduceLROnPlateau("loss", min_lr=min_lr)])
+        assert [finding.code for finding in ours.findings] == found
+
+
+def test_a_function_that_compounds_the_rate_is_named_as_the_cause(warned):
+    compounding = keras.callbacks.LearningRateScheduler(lambda epoch, lr: lr * 0.5**epoch)
+    fit(model_for(SGD(0.1), 24), 2, [every_update()[1], compounding], epochs=12)
+    assert codes(warned()) == ["vanished"] and "current rate" in warned()[0]
