@@ -178,7 +178,8 @@ def warm_up(workers: Sequence[Worker], request: Request) -> Request:
 
     def time_update(batch_size: int) -> float:
         fits = take_turns(workers, [replace(short_fit, batch_size=batch_size)] * len(workers))
-        return min(map(min, fits)) / request.stretch_length
+        fastest_stretch = min(seconds for stretches in fits for seconds in stretches)
+        return fastest_stretch / request.stretch_length
 
     small, large = TRIAL_BATCH_SIZES
     small_seconds = time_update(small)

@@ -89,7 +89,12 @@ def rounds_within(seconds: float) -> Iterator[int]:
     """Count rounds for as long as one more is likely to fit into the time."""
     began = time.monotonic()
     rounds = 0
-    while rounds < FEWEST_ROUNDS or (time.monotonic() - began) * (rounds + 1) / rounds < seconds:
+
+    def has_time_for_another() -> bool:
+        elapsed = time.monotonic() - began
+        return elapsed * (rounds + 1) / rounds < seconds
+
+    while rounds < FEWEST_ROUNDS or has_time_for_another():
         yield rounds
         rounds += 1
 

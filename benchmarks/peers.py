@@ -212,7 +212,7 @@ def score_peer(label):
         lrlog_arguments = {"sinks": sink, **situation.options}
         (root / situation.name).mkdir()
         os.chdir(root / situation.name)
-        groups, peer_series = peer(situation, lrlog_arguments.copy)
+        groups, peer_series = peer(situation, make_lrlog_arguments=lrlog_arguments.copy)
         lrlog_series = {}
         for point in sink.points:
             lrlog_series.setdefault(point.tag, []).append((point.step, point.value))

@@ -214,15 +214,15 @@ class Stopwatch:
 
     def stop_process(self) -> None:
         """Stop all threads until the measuring process gives this one another turn."""
-        stopped_at = self.running_time()
-        self._stopped_at = stopped_at
+        running_time = self.running_time()
+        self._stopped_at = running_time
         # One core may be slower than another, so both workers wake up on the same core.
         cores = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {min(cores)})
         os.kill(os.getpid(), signal.SIGSTOP)
         os.sched_setaffinity(0, cores)
         # This is the total of all stops, and makes `running_time` go on from where it stood.
-        self._seconds_stopped = time.perf_counter() - stopped_at
+        self._seconds_stopped = time.perf_counter() - running_time
         self._stopped_at = None
 
     def _note_end_of_turn(self) -> None:

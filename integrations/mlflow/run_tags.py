@@ -37,8 +37,8 @@ class RunTags:
         self._limits = limits
         self._names = {name for name in contents.run_tags if name.startswith(layout.NAMESPACE)}
         used_by_others = len(contents.run_tags) - len(self._names)
-        # Every run counts as shared here, since MLflow adds tags too. The limit applies to settings
-        # and findings. The index may exceed it, because no series can be read without its entry.
+        # Every run counts as shared here, since MLflow adds tags too. Settings and findings stop at
+        # `_max_names`. The index may exceed it, because no series can be read without its entry.
         self._max_names = room_for_lrlog(limits.tags, used_by_others, is_shared=True)
         self._stored_index = {kind: contents.index(kind) for kind in CurveKind}
         self._open_parts: dict[CurveKind, _IndexPart] = {}

@@ -92,7 +92,7 @@ class RunWriter:
         self._run_id = run_id
         self._shared_keys = shared_keys
         self._is_shared = is_shared
-        # Only a journal can hold points that the run has already.
+        # The keys whose stored values must not be sent again. Only a journal can repeat values.
         self._keys_to_compare = set() if is_training else set(contents.metric_times)
         self._run_tags = RunTags(contents, store.limits)
         self._sender = BatchSender(store, run_id, is_training)
@@ -143,6 +143,7 @@ class RunWriter:
     def add_settings(self, settings: StoredSettings) -> None:
         """Keep a logger's settings, to be sent with the next run tags."""
         self._learn_key_prefix(settings)
+        # Readers sort the settings by time, so these must follow the stored ones on any clock.
         time = max(settings["time"], (self._earliest_ms + 1) / 1000)
         self._run_tags.add_settings({**settings, "time": time})
 

@@ -119,8 +119,9 @@ class FileOutput:
             if is_out_of_space(error):
                 raise
             # Many mounted object stores cannot append, and each says so with another error.
-            # If a new file can be made, the folder is one of them. Some cannot overwrite either.
+            # If `_begin_file` succeeds, the folder is taken to be one of them.
             self._begin_file(records)
+            # Some of them cannot overwrite either, so each upload gets a new file.
             self._uploads = _Uploads(folder, self._name_next_file, uploads_per_file=1)
 
     def _begin_file(self, records: Sequence[bytes]) -> None:

@@ -80,8 +80,8 @@ class WriterOutput:
         sizes = self._side_file.grown_files()
         with_values = [name for name, size in sizes.items() if size > _EMPTY_FILE_BYTES]
         # The script may close and reopen its writer meanwhile, so the order of the checks matters.
-        # A file that had values above and is still open below was also open here, in between. If
-        # it belonged to the script's writer, this check would have found that writer.
+        # A file that `grown_files` saw with values, and that `is_any_open` finds open, was open all
+        # the time in between. If it is the script's writer's, `_has_new_writer` is therefore True.
         if not with_values or self._has_new_writer():
             return False
         if all(map(writers.is_file_of_this_process, with_values)):
@@ -116,8 +116,9 @@ class WriterOutput:
     def _note_file_name(self) -> None:
         """Take the folder's newest file to be the writer's, since no writer names its file."""
         name, size = self._newest_file()
-        may_be_next_writers = self._open_file_writer() is None and size <= _EMPTY_FILE_BYTES
-        if not may_be_next_writers:
+        # If the writer has been closed already, an empty file may be that of its successor.
+        may_belong_to_next_writer = self._open_file_writer() is None and size <= _EMPTY_FILE_BYTES
+        if not may_belong_to_next_writer:
             self._file_name = name
 
     def _follow_finished_file(self) -> None:

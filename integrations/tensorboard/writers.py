@@ -94,14 +94,15 @@ def is_any_open(names: Iterable[str]) -> bool:
 
 def is_finished(name: str) -> bool:
     """Tell whether a torch writer in this process is known to have closed this event file."""
+    # None stands for an open file whose name is unknown, and which may therefore be this one.
     return is_file_of_this_process(name) and _compat.open_event_files().isdisjoint({name, None})
 
 
 def is_file_of_this_process(name: str) -> bool:
     """Tell whether a torch writer in this process has made this event file.
 
-    Such a name contains the id of the process. The same is true of TensorFlow's files, which end
-    with ".v2", and of the side files that lrlog names after a writer's.
+    Such a name contains the id of the process. Two other kinds of file have that id too, and do not
+    count: TensorFlow's, which end with ".v2", and the side files that lrlog names after a writer's.
     """
     return f".{os.getpid()}." in name and not name.endswith((SUFFIX, ".v2"))
 

@@ -117,7 +117,8 @@ def step_metrics_on_server(api_run: object) -> dict[str, str]:
     under the field numbers of its `MetricRecord`. If they are not there, the result is empty.
     """
     internal_config = getattr(api_run, "rawconfig", {}).get("_wandb", {})
-    metrics = internal_config.get("value", internal_config).get("m", [])
+    unwrapped_config = internal_config.get("value", internal_config)
+    metrics = unwrapped_config.get("m", [])  # The key "m" holds the list of definitions.
     step_metrics = {}
     for metric in metrics:
         name = metric.get(_NAME) or metric.get(_PATTERN)

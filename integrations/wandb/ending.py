@@ -111,7 +111,9 @@ class RunEnding:
         # The script may have had values in the pending row too, which the summary shows only now.
         # Then the run has a row of the user's, and lrlog must add none.
         new_keys = set(self._run.summary.keys()) - keys_before - first_row.keys()
-        if any(not key.startswith(("_", "lrlog/")) for key in new_keys):
+        # W&B's own keys begin with "_".
+        has_users_values = any(not key.startswith(("_", "lrlog/")) for key in new_keys)
+        if has_users_values:
             return
         self._run.define_metric(layout.COPY, hidden=True)
         for row in rows:

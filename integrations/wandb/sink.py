@@ -163,7 +163,7 @@ class WandbSink(Sink, WandbRun):
         """Log the charts that are due."""
         session = self._session
         if session.writer is not None and session.phase is not _Phase.RUN_FINISHED:
-            # While the sink ends, more points may follow a round that nobody waits for.
+            # Even while the sink ends, more points may follow a round in which `now` is False.
             is_last = now and session.phase is _Phase.ENDING
             with runs.refusing_on_lasting_errors():
                 session.writer.write_held(now, is_last)

@@ -64,8 +64,10 @@ class ForeignSeries:
         names = {name for name in self._counters if counter_named(name)}
         if are_rows_consecutive:
             logged = self._best_axis(names - {ROW_COUNTER})
-            if logged.unit != _NO_COUNTER and np.diff(logged.steps).all():
-                return logged
+            if logged.unit != _NO_COUNTER:
+                changes_at_each_value = np.diff(logged.steps).all()
+                if changes_at_each_value:
+                    return logged
         return self._best_axis(names)
 
     def points(self, axis: Axis) -> list[Point]:

@@ -37,8 +37,8 @@ def as_text(chart: Chart, color: bool, encoding: str = "utf-8") -> str:
     """
     lines = chart.lines_in_key()
     has_braille = bool(chr(_BLANK_BRAILLE).encode(encoding, errors="ignore"))
-    color_count = len(_COLORS) if color else 1
-    uses_braille = has_braille and len(lines) <= color_count
+    max_braille_lines = len(_COLORS) if color else 1
+    uses_braille = has_braille and len(lines) <= max_braille_lines
     pens = [_Pen.for_line(index, uses_braille, color) for index in range(len(lines))]
 
     x_axis = _Axis.covering([line.x for line in lines], is_log=False)

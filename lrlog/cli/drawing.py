@@ -50,7 +50,7 @@ def preview(
     """Draw the recipe or the schedule in `file`, and list its phases."""
     source = files.load(file)
     groups = [0]
-    epoch_length = steps_per_epoch
+    epoch_length = steps_per_epoch  # For a recipe, it is assumed if the user gave none.
     if isinstance(source, Recipe):
         groups = _groups_to_preview(source, file)
         epoch_length = steps_per_epoch or _ASSUMED_STEPS_PER_EPOCH

@@ -112,8 +112,8 @@ def _entries_to_send(run: RunLog, stored: RunLog, tag: str) -> Iterator[_Entry]:
 def _merge(stored_points: Iterable[Point], journal_points: Iterable[Point]) -> Iterator[_Entry]:
     """Yield a series as the tracker would have it, if every point had arrived in time.
 
-    Where both have a point at one step, the later one wins. A point that is older than one at an
-    earlier step belongs to an attempt that a resume abandoned, and is left out.
+    Where both have a point at one step, the newer one wins. If a point is older than one at a
+    lower step, a resume went back and abandoned the attempt that it belongs to, so it is left out.
     """
     stored_entries = (_Entry(point, is_missing=False) for point in stored_points)
     journal_entries = (_Entry(point, is_missing=True) for point in journal_points)

@@ -79,7 +79,8 @@ def _line(label: str, curve: Curve) -> Line:
     y[0::2] = values
     y[1::2] = extra_corners
 
-    has_dot = np.full(len(curve), len(curve) == 1)
+    is_lone_point = len(curve) == 1
+    has_dot = np.full(len(curve), is_lone_point)
     has_dot[:-1] |= is_unknown
     has_dot[1:] |= is_unknown
     return Line(label, x, y, steps[has_dot], values[has_dot])

@@ -110,9 +110,9 @@ def _prepare(run: RunLog, source_name: str, options: PlotOptions) -> _RunToDraw:
     if shows_fits:
         curves += _fitted_curves(run)
 
-    address = run.address.removeprefix("tensorboard:").removeprefix(f"{Path.cwd()}/")
+    short_name = run.address.removeprefix("tensorboard:").removeprefix(f"{Path.cwd()}/")
     x_label = "epoch" if options.epochs else run.unit.replace("update", "step")
-    return _RunToDraw(redact(address), x_label, curves)
+    return _RunToDraw(redact(short_name), x_label, curves)
 
 
 def _in_epochs(

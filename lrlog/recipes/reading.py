@@ -192,7 +192,8 @@ def _build_modifier(name: str, node: Node, scope: Scope) -> Modifier:
     required = [field.name for field in class_fields if field.default is MISSING]
     for key in given:
         if key not in known:
-            line = node.key_lines.get(spelt(key, node.entries), node.line)
+            key_as_written = spelt(key, node.entries)
+            line = node.key_lines.get(key_as_written, node.line)
             raise LineError(line, f"!{name} has no field {key!r}. {suggest(key, known)}")
     for key in required:
         if key not in given:

@@ -149,6 +149,7 @@ def _fields_to_write(modifier: Modifier) -> dict[str, Any]:
     values = {}
     for field in sorted(fields(modifier), key=lambda field: bool(field.kw_only)):
         value = getattr(modifier, field.name)
-        if field.repr and value != field.default:
+        has_effect = field.repr  # The modifiers declare their unused fields with `repr=False`.
+        if has_effect and value != field.default:
             values[field.name] = value
     return values

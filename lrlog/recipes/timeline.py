@@ -32,7 +32,7 @@ def split_into_stretches(modifiers: Sequence[Modifier], steps_per_epoch: float) 
     modifiers, and not on the length of the run.
     """
     # A modifier's rank is its index here, and the lowest rank wins. Of two with equal precedence,
-    # the one that was written last must come first. `reverse=True` would keep their order.
+    # the one that was written last must come first. `[::-1]` does that, unlike `reverse=True`.
     ranked = sorted(modifiers, key=_precedence)[::-1]
     ranges = [modifier.acts_on(steps_per_epoch) for modifier in ranked]
     edges = {0, NO_END}

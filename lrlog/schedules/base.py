@@ -118,9 +118,10 @@ class Schedule(ABC):
     def _at(self, step: Numbers, ops: Ops) -> Numbers:
         """Compute the rate at a step that is never negative, with the operations of its library.
 
-        A built-in shape overrides this with its formula. This default calls the user's code. Where
-        it is called as `Schedule._at(schedule, ...)`, that is to skip the formula of a built-in
-        shape whose `__call__` the user has overridden.
+        A built-in shape overrides this with its formula. This default calls the user's code.
+
+        If a user's subclass of a built-in shape overrides `__call__`, `formula_of` uses this
+        default in place of the shape's formula. So the call below names `Schedule`, and not `self`.
         """
         if ops is SCALAR:
             # When a run's length changes, the schedule is stretched and steps have fractions.
@@ -175,7 +176,7 @@ class Shape(Schedule):
             self._set("is_resolved", False)
             # This hides the formula, so that no call needs to check `is_resolved`.
             self._set("_at", functools.partial(_refuse, repr(self)))
-            # Resolving runs the remaining checks, so a bad argument fails where it was written.
+            # This trial runs the remaining checks, so a bad argument fails where it was written.
             self._within(_LONG_RUN)
         else:
             self._finish()

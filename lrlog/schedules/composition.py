@@ -158,7 +158,7 @@ class _Stepped(_Chained):
         # A boundary in updates is the last update at the old rate, but an open boundary such as
         # "30 epochs" is the first at the new rate. So an open boundary moves back by one.
         steps = placement.boundaries(self.boundaries or (), shift=-1)
-        passed = sum(step < 0 for step in steps)
+        passed = sum(step < 0 for step in steps)  # These boundaries lie before the shape's start.
         return {"boundaries": steps[passed:], **self._rates_after(passed)}
 
     @abstractmethod
