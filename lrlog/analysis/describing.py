@@ -366,6 +366,6 @@ class _FitDescriber:
             end = Landmark(step, numbers["end"], When.AT)
         else:
             rough_step = round(float(f"{step:.{_ESTIMATE_DIGITS}g}"))
-            is_still_ahead = rough_step > self._curve.steps[-1]
+            is_still_ahead = rough_step >= self._timeline.step_at(self._positions[-1] + 1)
             end = Landmark(rough_step if is_still_ahead else step, numbers["end"], When.NEAR)
         return f". At this pace it would reach {format_rate(end.rate)} {end.place(self._unit)}"

@@ -358,11 +358,19 @@ class _Fitter:
             is_line = abs(numbers["power"] - 1) < _MIN_POWER_BEYOND_LINE
             if is_line or numbers["power"] > _MAX_POWER:
                 return True
-        is_cyclic = isinstance(found.shape.body, Restarts)
-        if is_cyclic and numbers["length"] < _MIN_POINTS_IN_PHASE * self._interval:
+        if isinstance(found.shape.body, Restarts) and not self._shows_cycles(numbers):
             return True
         has_warmup = "start" in numbers
         return has_warmup and bool(numbers["warmup"] <= self._all.steps[0])
+
+    def _shows_cycles(self, numbers: Numbers) -> bool:
+        """Tell whether the cycles are long enough to see, and a restart is more than any rise."""
+        if numbers["length"] < _MIN_POINTS_IN_PHASE * self._interval:
+            return False
+        # A lower second peak would fit any rise at the last point, also that of a rebound.
+        before_last = self._all.values[self._top : -1]
+        has_earlier_rise = (before_last[1:] > before_last[:-1]).any()
+        return bool(has_earlier_rise or abs(numbers["peak_mult"] - 1) <= MAX_ERROR)
 
     def _hides_a_hold(self, numbers: Numbers) -> bool:
         """Tell whether the body begins well after the warmup, or after the log's first point.

@@ -99,7 +99,7 @@ class RunLog:
 
     @property
     def unit(self) -> str:
-        """What a step is: an update, or in another tool's log an epoch, a timestep or a row."""
+        """What a step is: an update, or in another log an epoch, timestep, step or row."""
         return self.latest_settings.axis
 
     @property

@@ -190,8 +190,9 @@ def assert_true(case, found):
 
 
 # Rare cases: two equal points around a trough, a first level of one point, a fall by one digit,
-# a schedule that is both stepped and logged once an epoch.
-@pytest.mark.parametrize("seed", [*range(150), 2900, 3415, 5923, 5885])
+# a schedule that is both stepped and logged once an epoch, a rebound at the last point, a
+# projection that ends just after the log.
+@pytest.mark.parametrize("seed", [*range(150), 2900, 3415, 5923, 5885, 20022, 22648])
 def test_each_rate_and_step_that_is_stated_as_fact_is_true(seed):
     case = random_case(seed)
     assert_true(case, explain_curve(case.curve, "update"))
