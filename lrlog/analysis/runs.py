@@ -99,7 +99,7 @@ class RunLog:
 
     @property
     def unit(self) -> str:
-        """What a step is: an update, or in another log an epoch, timestep, step or row."""
+        """What the steps count. See `Settings.axis`."""
         return self.latest_settings.axis
 
     @property

@@ -53,7 +53,8 @@ class Settings:
         time: When these settings were written, in Unix seconds.
         began: When the logger was opened. Only a run that hides an earlier one has it.
         gaps: Whether some updates were never reported, so that nothing is known between points.
-        axis: What the steps count, such as "update", "epoch", "timestep", "step" or "row".
+        axis: What the steps count, such as "update", "epoch", "timestep" or "row". It is "step"
+            if another tool's log does not show what they count.
         schedule: The saved form or the name of what was given as `schedule=`.
         schedule_length: The step at which the schedule ends.
         schedule_shift: What to add to the run's step to get the schedule's own.
