@@ -10,20 +10,32 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - tasks.md
-  - rule.md
-  - frameworks.md
-  - trackers.md
-  - schedules.md
-  - symptoms.md
-  - cli.md
-  - recipes.md
-  - optimizers.md
-  - guarantees.md
-  - figures.md
-  - architecture.md
-  - api.md
-  - changelog.md
+  - Guides:
+      - pytorch.md
+      - lightning.md
+      - trainer.md
+      - keras.md
+      - optax.md
+      - scripts.md
+      - trackers.md
+      - symptoms.md
+      - schedules.md
+      - tasks.md
+      - logs.md
+  - Reference:
+      - rule.md
+      - frameworks.md
+      - cli.md
+      - guarantees.md
+      - figures.md
+      - formats.md
+      - recipes.md
+      - optimizers.md
+      - api.md
+      - changelog.md
+  - For contributors:
+      - architecture.md
+      - contributing.md
 plugins:
   - search
   - mkdocstrings:
