@@ -22,7 +22,7 @@ def test_the_demo_finds_every_point_right_in_all_three_trackers():
     rows = re.findall(r"^(?:pytorch|keras) +(TensorBoard|MLflow|W&B) +(\d+) +(\d+)", printed, re.M)
     assert len(rows) == 6 and all(points == right != "0" for _, points, right in rows)
     assert (
-        "stepped 4 times an update" in printed
+        "stepped 4 times per update" in printed
         and Path("demo_output/tensorboard/pytorch/plan").is_dir()
     )
     assert "tensorboard --logdir" in printed and printed.rstrip().endswith("learning_rate")
