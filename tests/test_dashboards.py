@@ -22,6 +22,8 @@ from support.servers import Server, mlflow_server, request
 
 pytestmark = pytest.mark.browser
 
+KEY = "lrlog/learning_rate"  # In a place that the script logs to as well.
+
 
 @pytest.fixture(scope="module")
 def output(tmp_path_factory):
@@ -123,8 +125,8 @@ def test_tensorboard_shows_the_plan_beside_half_a_run_and_the_loss_in_that_run(p
         page.wait_for_timeout(3000)
         tags = json.loads(request(server.port, "GET", "/data/plugin/scalars/tags")[1])
         assert {name: set(own) for name, own in tags.items()} == {
-            "train": {"loss", "learning_rate"},
-            "train/plan": {"learning_rate"},
+            "train": {"loss", KEY},
+            "train/plan": {KEY},
         }
         page.set_viewport_size({"width": 1280, "height": 680})
         page.goto(f"{server.url}/?tagFilter=l#timeseries")
@@ -174,14 +176,14 @@ def test_tensorboard_gives_each_trial_one_colour_and_draws_its_drops(sweep, page
     with Server("tensorboard.main", f"--logdir={folder}/runs") as server:
         page.wait_for_timeout(3000)
         page.set_viewport_size({"width": 1500, "height": 680})
-        page.goto(f"{server.url}/?tagFilter=^(learning_rate|{loss})$#timeseries")
+        page.goto(f"{server.url}/?tagFilter=^({KEY}|{loss})$#timeseries")
         rate, theirs = (page.locator("scalar-card", has_text=it) for it in ("learning_rate", loss))
         assert colours(rate) == colours(theirs) and len(set(colours(rate).values())) == 3
         screenshot(page, "sweep.png") if loss == "loss" else page.wait_for_timeout(2000)
         served = json.loads(request(server.port, "GET", "/data/plugin/scalars/tags")[1])
-        assert [{"learning_rate", loss} <= set(tags) for tags in served.values()] == [True] * 3
+        assert [{KEY, loss} <= set(tags) for tags in served.values()] == [True] * 3
         # The smoothed curves are the ones in full colour.
-        page.goto(f"{server.url}/?forceSVG=true&tagFilter=^learning_rate$#timeseries")  # to measure
+        page.goto(f"{server.url}/?forceSVG=true&tagFilter=^{KEY}$#timeseries")  # to measure
         expect(smoothed := rate.locator("line-chart svg path[style*='opacity: 1']")).to_have_count(
             3
         )
