@@ -1,67 +1,17 @@
-"""The rate is in the trainer's own TensorBoard run, and in the W&B row of its update's loss."""
+"""lrlog's key and the script's own `learning_rate` share a run without harm."""
 
-import keras
 import lightning
-import numpy as np
-import pytest
-import transformers
 import wandb
 from lightning.pytorch import loggers
-from transformers.integrations import TensorBoardCallback
 
 import lrlog
-from lrlog.integrations import keras as for_keras
 from lrlog.integrations import lightning as for_lightning
-from lrlog.integrations import transformers as for_trainer
 from support import close_to, values
 from support.lightning_training import QUIET, module_for
 from support.situations import Situation
 from support.trackers import mlflow_pairs, tensorboard_pairs, wandb_rows
-from support.trainer_training import trainer_for
 
 SMOOTH = Situation("smooth", "smooth")  # 4 epochs of 12 updates
-
-
-def in_lightning(each_epoch, is_resumed):
-    """Each of these logs 4 epochs to `logs/a/train`, or the last 2 again. Gives the loss's tag."""
-    hook = lightning.pytorch.callbacks.LambdaCallback(on_train_epoch_start=lambda *_: each_epoch())
-    saver = lightning.pytorch.callbacks.ModelCheckpoint(".", "{epoch}", save_top_k=-1)
-    lightning.Trainer(
-        max_epochs=4,
-        logger=loggers.TensorBoardLogger("logs", "a", "train", max_queue=1, flush_secs=1),
-        callbacks=[ours := for_lightning.LearningRateLoggingCallback(), hook, saver],
-        **QUIET | {"enable_checkpointing": True},
-    ).fit(module_for(SMOOTH), ckpt_path="epoch=1.ckpt" if is_resumed else None)
-    return ours
-
-
-def in_the_trainer(each_epoch, is_resumed, package="torch.utils.tensorboard"):
-    hook, writer = transformers.TrainerCallback(), pytest.importorskip(package).SummaryWriter
-    hook.on_epoch_begin = lambda *arguments, **objects: each_epoch()
-    ours, theirs = (
-        for_trainer.LearningRateLoggingCallback(),
-        TensorBoardCallback(writer("logs/a/train")),
-    )
-    trainer = trainer_for(SMOOTH, [theirs, ours, hook], logging_steps=12, save_strategy="epoch")
-    trainer.train(resume_from_checkpoint="output/checkpoint-24" if is_resumed else None)
-    return ours
-
-
-def in_keras(each_epoch, is_resumed):
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
-    model.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 48)), "mse")
-    model.optimizer.iterations.assign(24 * is_resumed)
-    callbacks = [
-        keras.callbacks.TensorBoard("logs/a", write_graph=False),
-        ours := for_keras.LearningRateLoggingCallback(),
-        keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: each_epoch()),
-    ]
-    data = np.zeros((12, 1))
-    model.fit(data, data, 1, 4, 0, callbacks, initial_epoch=2 * is_resumed)
-    return ours
-
-
-LOSSES = {in_lightning: "flat", in_the_trainer: "train/loss", in_keras: "epoch_loss"}
 
 
 def test_a_modules_own_learning_rate_keeps_its_name_in_every_tracker(mlflow_store):
