@@ -42,7 +42,8 @@ def attach(
     """Log the rate of each update of `optimizer`, with no call inside the training loop.
 
     To attach again to the same optimizer, with the same tag and sinks, replaces the first logger.
-    So a notebook's cell can be run twice.
+    So does attaching to a new optimizer, once the first has been discarded. A notebook's cell can
+    therefore be run twice.
 
     Args:
         optimizer: A torch optimizer or a wrapper of one, a list of them or a dict by name, or one

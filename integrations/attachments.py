@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lrlog.integrations.tensorboard import writers
 from lrlog.options import Options
 from lrlog.recording.recorder import Recorder
 from lrlog.sinks import trackers
@@ -29,7 +30,7 @@ class Attachment:
         self.options = options
         journal = None if isinstance(options.journal, bool) else as_journal(options.journal)
         places = None if sinks is None else {_place_of(sink) for sink in sinks}
-        self.destination = (places, journal and journal.path)
+        self.destination = (places, journal.path if journal else None)
 
     def remember(self, recorder: Recorder) -> None:
         """Note the logger that the call made."""
@@ -43,13 +44,25 @@ class Attachment:
                 recorder.close()
 
     def _repeats(self, earlier: "Attachment") -> bool:
-        ids = [id(reference()) for reference in self.optimizers]
-        has_same_optimizers = ids == [id(reference()) for reference in earlier.optimizers]
         window = self.options.window
         earlier_window = earlier.options.window
         overlaps = max(window.start, earlier_window.start) < min(window.stop, earlier_window.stop)
         has_same_series = self.options.tag == earlier.options.tag and overlaps
-        return has_same_optimizers and has_same_series and self.destination == earlier.destination
+        has_same_destination = self.destination == earlier.destination
+        return has_same_series and has_same_destination and self._takes_over_from(earlier)
+
+    def _takes_over_from(self, earlier: "Attachment") -> bool:
+        """Return whether the earlier call's optimizers are these, or have all been discarded.
+
+        A cell that builds its optimizer discards the previous one each time that it is run.
+        """
+        previous = [reference() for reference in earlier.optimizers]
+        if not previous:
+            return False
+        if all(optimizer is None for optimizer in previous):
+            return True
+        # An optimizer may define `==` as it likes.
+        return list(map(id, previous)) == [id(reference()) for reference in self.optimizers]
 
 
 def _references_to(given: Any) -> list[weakref.ref[Any]]:
@@ -62,6 +75,8 @@ def _references_to(given: Any) -> list[weakref.ref[Any]]:
 
 def _place_of(sink: object) -> object:
     """Return a value that is the same for a sink, and for one that the same line of code makes."""
+    if isinstance(sink, writers.summary_writer_types()):
+        return writers.folder_of(sink)
     if not isinstance(sink, Sink):
         return id(sink)
     is_tracker_without_run = type(sink) in trackers.table()

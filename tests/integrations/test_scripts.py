@@ -1,6 +1,10 @@
 """Autolog in sweeps, resumes, pools and notebooks, and the summary with which it ends."""
 
+import gc
 import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import mlflow
@@ -239,9 +243,6 @@ def test_short_lived_optimizers_cause_no_search_and_one_line(monkeypatch, said):
 
 @pytest.mark.keras
 def test_repeated_fits_of_one_model_are_one_run_and_keep_no_model_alive(said):
-    import gc
-    import weakref
-
     import keras
     import numpy as np
 
@@ -337,3 +338,25 @@ def test_a_second_logger_for_something_else_leaves_the_first_open(other):
         with lrlog.attach(optimizer, **arguments | {"end_step": None} | other):
             update(weight, optimizer, 12)
         assert first.step == 12
+
+
+def test_a_cell_that_makes_its_writer_can_be_run_twice(warned):
+    weight, optimizer = one_weight()
+    for _ in range(2):
+        writer = SummaryWriter("tb")
+        log = lrlog.attach(optimizer, writer)
+    update(weight, optimizer, 12)
+    log.close()
+    assert (pairs(lrlog.read("tb")), warned()) == (constant(0.1), [])
+
+
+@pytest.mark.parametrize("is_discarded", [True, False])
+def test_a_cell_that_makes_its_optimizer_closes_the_logger_of_a_discarded_one(is_discarded):
+    optimizers = [one_weight()[1]]
+    with lrlog.attach(optimizers[0], lrlog.TensorBoardSink("tb")) as first:
+        if is_discarded:
+            optimizers.clear()
+            gc.collect()  # The first optimizer of a process is in a cycle with torch's imports.
+        optimizers.append(one_weight()[1])
+        with lrlog.attach(optimizers[-1], lrlog.TensorBoardSink("tb")):
+            assert first.is_closed == is_discarded
