@@ -44,6 +44,7 @@ _WRAPPED = (
     _Wrapped("wandb", None, "init", "new_run"),
     _Wrapped("wandb.sdk.wandb_run", "Run", "finish", "run_finish"),
     _Wrapped("wandb.sdk.wandb_run", "Run", "__exit__", "run_finish"),
+    # A pool's worker sends the result of each task through this method.
     _Wrapped("multiprocessing.queues", "SimpleQueue", "put", "task_end"),
 )
 # These handlers have nothing to do in a process that has not trained or logged yet.
@@ -125,9 +126,10 @@ class Autolog:
             self._patches.wrap(owner, wrapped.name, functools.partial(self._call, wrapped.handler))
 
     def _call(self, handler: str, original: Callable[..., Any], call: Call) -> Any:
-        """Call a wrapped function between a handler's two halves, of which each is guarded.
+        """Call the watcher's handler, and then the wrapped function.
 
-        A handler may change the call's arguments, and may return what to do after the call.
+        The handler may change the call's arguments. If it returns a function, that is called after
+        the wrapped one, even if that raises. Only lrlog's own code is guarded.
         """
         if self._watcher is None and handler in _NEED_NO_NEW_WATCHER:
             return original(*call.arguments, **call.keywords)

@@ -1,5 +1,6 @@
 """Where autolog's messages go. Each is given once in a process, however many optimizers it has."""
 
+import contextlib
 import logging
 import sys
 
@@ -19,6 +20,7 @@ class _StandardError(logging.Handler):
 
 
 _handler = _StandardError()
+_undoing = contextlib.ExitStack()
 
 
 def guard() -> Guard:
@@ -28,12 +30,13 @@ def guard() -> Guard:
 
 def use_standard_error() -> None:
     """Keep lrlog's messages from the script's own handlers, which may write to standard output."""
+    _undoing.callback(setattr, logger, "propagate", logger.propagate)
+    _undoing.callback(logger.removeHandler, _handler)
     logger.addHandler(_handler)
     logger.propagate = False
 
 
 def restore() -> None:
     """Undo `use_standard_error`, and forget which warnings were given."""
-    logger.removeHandler(_handler)
-    logger.propagate = True
+    _undoing.close()
     warnings.clear()

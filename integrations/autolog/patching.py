@@ -43,10 +43,11 @@ class Patches:
             self._patch(sys.modules[name])
 
     def undo(self) -> None:
-        """Put everything back as it was."""
+        """Remove the patches, and keep any that another library has made since."""
         self._is_applied = False
         self._waiting.clear()
-        sys.meta_path.remove(self)
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
         self._undoing.close()
 
     def wrap(self, owner: Any, name: str, around: Callable[[Any, Call], Any]) -> None:
@@ -55,18 +56,27 @@ class Patches:
 
         @functools.wraps(original)
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
-            if not self._is_applied:  # The script has kept the wrapper under a name of its own.
+            if not self._is_applied:  # Something has kept the wrapper since it was undone.
                 return original(*arguments, **keywords)
             return around(original, Call(arguments, keywords))
 
         if isinstance(owner, ModuleType):
             # A function is pickled by its name, as joblib does, which must lead to this very one.
             wrapper.__module__ = owner.__name__
-        if name in vars(owner):
-            self._undoing.callback(setattr, owner, name, original)
-        else:
-            self._undoing.callback(delattr, owner, name)
+        is_inherited = name not in vars(owner)
         setattr(owner, name, wrapper)
+
+        def unwrap() -> None:
+            # Another library, such as MLflow's autolog, may have wrapped this wrapper in turn. Its
+            # patch must stay, and this one then only passes the calls on.
+            if vars(owner).get(name) is not wrapper:
+                return
+            if is_inherited:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+
+        self.on_undo(unwrap)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """Let the other finders find a module that is awaited, and patch it once it has run."""

@@ -20,7 +20,7 @@ _MAX_TASK_REPORTS = 3  # A pool's worker sums up only its first few tasks.
 
 
 class Watcher:
-    """The state of autolog in one process. Each handler's first half runs before the wrapped call.
+    """The state of autolog in one process. `Autolog` calls a handler before each wrapped call.
 
     Args:
         sinks: The checked sinks, or an address as for `lrlog sync`, or None.

@@ -1,6 +1,8 @@
 """`lrlog run` and `lrlog.autolog`: the script cannot tell, and the points are true."""
 
+import functools
 import json
+import logging
 import os
 import shutil
 import signal
@@ -217,3 +219,16 @@ def test_a_compiled_step_and_a_distributed_checkpoints_empty_one():
             step()
     assert values(lrlog.read(*journals())) == [0.1] * 12 and steps(lrlog.read(*journals()))[0] == 0
     assert not any(key.startswith("lrlog") for key in [*keys, *optimizer.param_groups[0]])
+
+
+def test_closing_keeps_what_the_script_and_other_libraries_have_changed(monkeypatch):
+    monkeypatch.setattr(mlflow, "start_run", mlflow.start_run)
+    monkeypatch.setattr(logging.getLogger("lrlog"), "propagate", False)
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    finders = list(sys.meta_path)
+    with lrlog.autolog():
+        update(*one_weight())
+        mlflow.start_run = theirs = functools.partial(mlflow.start_run)
+        sys.meta_path[:] = finders
+    assert mlflow.start_run is theirs
+    assert not logging.getLogger("lrlog").propagate
