@@ -28,7 +28,7 @@ def launch(
         command: The program and its arguments.
         target: The address that `--to` gave.
         options: The options for autolog, as plain values.
-        marker_path: The file that a process makes when it trains.
+        marker_path: The file that a process removes when it trains.
     """
     site = os.path.join(os.path.dirname(__file__), "site")  # noqa: PTH118, PTH120
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))

@@ -1,7 +1,8 @@
 """Lets the first process of `lrlog run` learn whether any process of the script has trained.
 
-A process that trains makes a file, whose path is in the environment. This module avoids `pathlib`,
-which would add 5 ms to the start of every process.
+`lrlog run` makes a file, whose path is in the environment, and a process that trains removes it. So
+a job that has trained leaves nothing behind, however it ends. This module avoids `pathlib`, which
+would add 5 ms to the start of every process.
 """
 
 import functools
@@ -11,25 +12,33 @@ import sys
 VARIABLE = "LRLOG_RUN_MARKER"
 
 
+def is_under_lrlog_run() -> bool:
+    """Return whether this is a process of a script under `lrlog run`."""
+    return VARIABLE in os.environ
+
+
 def note_training() -> None:
-    """Make the file, if this is a process of `lrlog run`."""
-    if path := os.environ.get(VARIABLE):
-        _make(path)
-
-
-@functools.cache
-def _make(path: str) -> None:
-    os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    """Remove the file, if this is a process of `lrlog run`."""
+    if is_under_lrlog_run():
+        _remove_once(os.environ[VARIABLE])
 
 
 def say_if_nothing_trained(path: str, pid: int) -> None:
-    """Remove the file, or print a notice if there is none. Only the process `pid` does so."""
-    if pid != os.getpid():
-        return
+    """Print a notice if the file is still there, and remove it. Only the process `pid` does so."""
+    if pid == os.getpid() and _remove(path):
+        sys.stderr.write(
+            "lrlog: Nothing was logged by `lrlog run`, because no process of the script made an "
+            "update with a torch optimizer or in Keras's fit.\n"
+        )
+
+
+def _remove(path: str) -> bool:
+    """Remove a file, and return whether it was there."""
     try:
         os.unlink(path)  # noqa: PTH108
     except OSError:
-        sys.stderr.write(
-            "lrlog: Nothing was logged, because no process of the script made an update with a "
-            "torch optimizer or in Keras's fit.\n"
-        )
+        return False
+    return True
+
+
+_remove_once = functools.cache(_remove)

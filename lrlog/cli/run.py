@@ -42,8 +42,10 @@ def run(
             target = address  # This one is absolute, as the script may change its folder.
 
     os.environ["LRLOG_DIR"] = str(Path(os.environ.get("LRLOG_DIR") or "lrlog_runs").absolute())
-    marker = Path(tempfile.gettempdir(), f"lrlog-{os.urandom(8).hex()}")
-    launch(_program(command, is_module), target, options, str(marker))
+    program = _program(command, is_module)
+    descriptor, marker_path = tempfile.mkstemp(prefix="lrlog-")
+    os.close(descriptor)
+    launch(program, target, options, marker_path)
 
 
 def _program(command: Sequence[str], is_module: bool) -> list[str]:

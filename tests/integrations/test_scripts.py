@@ -360,3 +360,10 @@ def test_a_cell_that_makes_its_optimizer_closes_the_logger_of_a_discarded_one(is
         optimizers.append(one_weight()[1])
         with lrlog.attach(optimizers[-1], lrlog.TensorBoardSink("tb")):
             assert first.is_closed == is_discarded
+
+
+def test_a_job_that_a_shell_starts_leaves_no_temporary_file():
+    Path("temporary").mkdir()
+    line = f"{sys.executable} {script(PAUSE)}; true"
+    run(*RUN, "--", "sh", "-c", line, TMPDIR=str(Path("temporary").absolute()))
+    assert len(journals()) == 1 and not list(Path("temporary").glob("lrlog*"))
