@@ -58,7 +58,7 @@ def autolog(sinks: Any = None, **options: Any) -> "Autolog":
 
     Call it before or after importing those. It sets no rate, and adds no key to a checkpoint. If
     the script gives an optimizer a logger of its own, that optimizer is not logged a second time.
-    A second call replaces the first.
+    A second call replaces the first. Under `lrlog run`, the command's flags override the arguments.
 
     Args:
         sinks: As for `lrlog.attach`. By default, the script's own writer and runs.
@@ -68,8 +68,11 @@ def autolog(sinks: Any = None, **options: Any) -> "Autolog":
         A handle. Its `close`, or the end of its `with`, undoes it all.
     """
     from lrlog.integrations.autolog.arguments import check_arguments
+    from lrlog.integrations.autolog.launching import flags
 
-    return Autolog(check_arguments(sinks, options), options)
+    checked_sinks = check_arguments(sinks, options)
+    address, flag_options = flags()
+    return Autolog(address or checked_sinks, options | flag_options)
 
 
 class Autolog:

@@ -58,5 +58,10 @@ def start_in_script() -> None:
         return
     if os.environ[_FIRST_PROCESS] == str(os.getpid()):
         atexit.register(marker.say_if_nothing_trained, os.environ[marker.VARIABLE], os.getpid())
-    settings = json.loads(os.environ[_SETTINGS])
-    Autolog(settings["target"], settings["options"])
+    Autolog(*flags())
+
+
+def flags() -> tuple[str | None, dict[str, Any]]:
+    """Return the address and the options that `lrlog run` was given, if it started this script."""
+    settings = json.loads(os.environ.get(_SETTINGS, "{}"))
+    return settings.get("target"), settings.get("options", {})

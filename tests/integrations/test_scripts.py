@@ -367,3 +367,10 @@ def test_a_job_that_a_shell_starts_leaves_no_temporary_file():
     line = f"{sys.executable} {script(PAUSE)}; true"
     run(*RUN, "--", "sh", "-c", line, TMPDIR=str(Path("temporary").absolute()))
     assert len(journals()) == 1 and not list(Path("temporary").glob("lrlog*"))
+
+
+def test_the_flags_still_hold_in_a_script_that_calls_autolog_itself():
+    source = "import lrlog; lrlog.autolog(tag='mine')" + PAUSE
+    done = run(*RUN, "--strict", "--to=tensorboard:tb", script(source), status=1)
+    assert "ScheduleError: [zero]" in done.stderr
+    assert tensorboard_pairs("tb", "mine")[0] == (0, close_to(0.1))
