@@ -9,14 +9,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lrlog.delivery.choosing import active_trackers, place_of
+from lrlog.delivery.choosing import active_trackers, place_of, without_conflicts
 from lrlog.integrations.autolog.recorder import WatchingRecorder
 from lrlog.integrations.tensorboard import writers
 from lrlog.integrations.tensorboard.sink import TensorBoardSink
 from lrlog.sinks.base import Sink, TrainerRuns
 from lrlog.sinks.journal import JournalSink
 
-_VALIDATION_FOLDER = re.compile(r"(?i)(\b|_)(e?val|valid\w*|test)(\b|_)")
+_VALIDATION_FOLDER = re.compile(r"(?i)e?val|valid(ation)?")
+# A name such as "run_val" or "test" may also be that of an experiment.
+_MAYBE_VALIDATION_FOLDER = re.compile(r"(?i)(\b|_)(e?val|valid\w*|test)(\b|_)")
 
 # For each kind of tracker, one place.
 _Places = dict[type[Sink], object]
@@ -68,16 +70,16 @@ class Trials:
 
     def is_current(self, trial: Trial) -> bool:
         """Return whether this trial got the latest optimizer."""
-        return self._trials[-1:] == [trial]
+        return trial is self._last_trial
 
     def note_writer(self, writer: object) -> None:
         """Learn of a new `SummaryWriter`."""
         folder = writers.folder_of(writer)
-        if folder is None or _VALIDATION_FOLDER.search(Path(folder).name):
+        if folder is None or self._is_for_validation(folder):
             return
-        for trial in self._trials[-1:]:
-            if any(writers.folder_of(other) == folder for other in trial.runs.reporters):
-                trial.runs.reporters = [writer]  # The script has opened the same folder again.
+        trial = self._last_trial
+        if trial and folder in map(writers.folder_of, trial.runs.reporters):
+            trial.runs.reporters = [writer]  # The script has opened the same folder again.
         self._writer = writer
         self.note_run()
 
@@ -87,13 +89,17 @@ class Trials:
             self._last_opened[kind] = place_of(sink)
             if place_of(sink) not in self._taken:
                 self._offered[kind] = sink
-        for trial in self._trials[-1:]:
+        if trial := self._last_trial:
             for recorder in trial.recorders:
                 if not recorder.is_closed:
                     recorder.close_after_trackers()
 
     def trial_for_new_optimizer(self) -> Trial:
-        """Return the trial of an optimizer that is about to make its first step."""
+        """Return the trial of an optimizer that is about to make its first step.
+
+        If the script has opened nothing new, the optimizer joins a trial, as the second one of a
+        GAN does. Otherwise it begins a trial, which gets the open places that are still free.
+        """
         open_sinks = self._open_sinks()
         open_places = {kind: place_of(sink) for kind, sink in open_sinks.items()}
         # A run that has been opened and ended again can only have been for the trial before.
@@ -121,7 +127,7 @@ class Trials:
     def give_offers_to_last_trial(self, unless_in: Iterable[object] = ()) -> None:
         """Give the last trial the places that were opened after it, as no other will want them."""
         kept = set(unless_in)
-        for trial in self._trials[-1:]:
+        if trial := self._last_trial:
             offers = self._offered.items()
             self._give(trial, {kind: sink for kind, sink in offers if place_of(sink) not in kept})
 
@@ -138,11 +144,26 @@ class Trials:
         self._offered = {}
         self._writer = None
 
+    @property
+    def _last_trial(self) -> Trial | None:
+        return self._trials[-1] if self._trials else None
+
+    def _is_for_validation(self, folder: str) -> bool:
+        """Judge a folder by its name. A doubtful name counts only beside a folder for training."""
+        name = Path(folder).name
+        if _VALIDATION_FOLDER.fullmatch(name):
+            return True
+        current = writers.folder_of(self._writer)
+        if current is None or _MAYBE_VALIDATION_FOLDER.search(Path(current).name):
+            return False
+        return bool(_MAYBE_VALIDATION_FOLDER.search(name))
+
     def _open_sinks(self) -> dict[type[Sink], Sink]:
         """Return a sink for each place that is open now."""
         is_open = self._writer is not None and writers.file_writer_of(self._writer) is not None
         sinks = active_trackers(TrainerRuns([self._writer] if is_open else []))
-        return {type(sink): sink for sink in sinks}
+        # A W&B run that syncs the writer rules it out, even if another trial has that run.
+        return {type(sink): sink for sink in without_conflicts(sinks, [])}
 
     def _give(self, trial: Trial, sinks: dict[type[Sink], Sink]) -> None:
         """Give a trial those of the sinks whose place is free, and of a kind that it lacks."""

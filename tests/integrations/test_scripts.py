@@ -11,13 +11,14 @@ import mlflow
 import pytest
 import torch
 import wandb
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.optim import lr_scheduler
 from torch.utils.tensorboard import SummaryWriter
 
 import lrlog
 from support import close_to, pairs, run, script, steps, values
 from support.torch_training import one_weight, parameter, update
-from support.trackers import mlflow_pairs, tensorboard_pairs
+from support.trackers import mlflow_pairs, tensorboard_pairs, wandb_file, wandb_rows
 
 RUN = sys.executable, "-m", "lrlog", "run"
 KEY = "lrlog/learning_rate"
@@ -374,3 +375,44 @@ def test_the_flags_still_hold_in_a_script_that_calls_autolog_itself():
     done = run(*RUN, "--strict", "--to=tensorboard:tb", script(source), status=1)
     assert "ScheduleError: [zero]" in done.stderr
     assert tensorboard_pairs("tb", "mine")[0] == (0, close_to(0.1))
+
+
+@pytest.mark.parametrize(
+    ("folders", "chosen"),
+    [
+        (["test"], "test"),
+        (["lr_test_1", "val"], "lr_test_1"),
+        (["run", "run_val", "test"], "run"),
+        (["test", "train"], "train"),
+        (["val"], None),
+    ],
+)
+def test_an_experiment_that_is_named_test_is_not_taken_for_validation(folders, chosen):
+    with lrlog.autolog():
+        writers = [SummaryWriter(folder) for folder in folders]
+        update(*one_weight(), 12)
+    for folder, writer in zip(folders, writers, strict=True):
+        writer.close()
+        tags = EventAccumulator(folder).Reload().Tags()["scalars"]
+        assert (KEY in tags) == (folder == chosen)
+
+
+def test_a_second_writer_that_wandb_syncs_gets_no_points_either():
+    source = """
+    import torch, wandb
+    from torch.utils.tensorboard import SummaryWriter
+    run = wandb.init(project="test", sync_tensorboard=True)
+    for rate in (0.1, 0.2):
+        optimizer = torch.optim.SGD([torch.zeros(1)], rate)
+        with SummaryWriter(f"tb/{rate}") as writer:
+            for step in range(30):
+                optimizer.step()
+                if step % 3 == 0:
+                    writer.add_scalar("loss", step, step)
+    run.finish()
+    """
+    run(*RUN, script(source))
+    rows = wandb_rows(wandb_file())
+    with_loss = [row["_step"] for row in rows if any(key.endswith("loss") for key in row)]
+    assert with_loss == list(range(20)) and len(rows) <= 21
+    assert values(lrlog.read("wandb"), "learning_rate-2") == close_to([0.2] * 30)
