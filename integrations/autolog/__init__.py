@@ -5,6 +5,7 @@ Every process under `lrlog run` imports this, so it loads the rest only when tha
 
 import functools
 import os
+import threading
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -90,6 +91,7 @@ class Autolog:
         self._sinks = sinks
         self._options = options
         self._watcher: Watcher | None = None
+        self._lock = threading.Lock()  # Two threads may need the watcher at once.
         self._patches = Patches()
         for wrapped in _WRAPPED:
             self._patches.on_import(wrapped.module, functools.partial(self._wrap, wrapped))
@@ -107,6 +109,7 @@ class Autolog:
 
     def forget_parent(self) -> None:
         """Leave the parent's writers, runs and journals alone, as a forked child must."""
+        self._lock = threading.Lock()
         if self._watcher is not None:
             self._watcher.forget_parent()
 
@@ -120,7 +123,9 @@ class Autolog:
         if self._watcher is None:
             from lrlog.integrations.autolog.watcher import Watcher
 
-            self._watcher = Watcher(self._sinks, self._options)
+            with self._lock:
+                if self._watcher is None:
+                    self._watcher = Watcher(self._sinks, self._options)
         return self._watcher
 
     def _wrap(self, wrapped: _Wrapped, module: ModuleType) -> None:

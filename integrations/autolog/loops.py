@@ -1,6 +1,7 @@
 """Gives a logger to each torch optimizer that a script steps in a loop of its own."""
 
 import copy
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from lrlog.integrations.autolog import marker, output, summary
 from lrlog.integrations.autolog.pending import PendingOptimizer
 from lrlog.integrations.autolog.recorder import WatchingRecorder
-from lrlog.integrations.autolog.trials import Trial, Trials
+from lrlog.integrations.autolog.trials import Trial, TrialsByThread
 from lrlog.integrations.torch import distributed, wrappers
 from lrlog.integrations.torch.probe import logged_optimizers
 from lrlog.options import Options
@@ -47,7 +48,7 @@ class Loops:
     """
 
     def __init__(
-        self, options: dict[str, Any], given_sinks: Callable[[], Any], trials: Trials
+        self, options: dict[str, Any], given_sinks: Callable[[], Any], trials: TrialsByThread
     ) -> None:
         self._options = Options(**options)
         self._given_sinks = given_sinks
@@ -56,7 +57,9 @@ class Loops:
         # Each optimizer that has been stepped has its `_Watched`, or None if it is left alone.
         self._seen = WeakIdKeyDictionary()
         self._open: list[_Watched] = []
+        self._open_at_next_sweep = 0
         self._journals = 0
+        self._lock = threading.RLock()  # For the work that is done once for each optimizer.
 
     def before_step(self, optimizer: Any, count: int | None = None) -> None:
         """Learn that an optimizer is about to be stepped. Its own hooks may still be changed.
@@ -66,15 +69,18 @@ class Loops:
             count: The updates so far, if DeepSpeed's engine knows them.
         """
         if optimizer not in self._seen:
-            self._discover(optimizer, count)
+            with self._lock:
+                self._discover(optimizer, count)
         watched = self._seen.get(optimizer)
         if watched is None or watched.pending.is_closed:
             return
-        if self._trials.has_offer:
-            self._trials.note_step(watched.trial)
+        trials = self._trials.current
+        if trials.has_offer:
+            trials.note_step(watched.trial)
         if not watched.is_logged and watched.pending.note_step():
-            watched.is_logged = True
-            self._start_logging(watched.pending, watched.trial)
+            with self._lock:
+                watched.is_logged = True
+                self._start_logging(watched.pending, watched.trial)
 
     def close(self, only_dropped: bool = False) -> None:
         """Stop watching all the optimizers, or only those that the script has dropped."""
@@ -99,6 +105,7 @@ class Loops:
                 del self._seen[optimizer]
                 logged_optimizers.pop(optimizer, None)
         self._open = []
+        self._lock = threading.RLock()
         self._only_trial = Trial({})
 
     def _is_current(self, trial: Trial) -> bool:
@@ -116,11 +123,15 @@ class Loops:
         if not optimizer.param_groups or any(layer in logged_optimizers for layer in layers):
             return
 
-        has_own_sinks = self._given_sinks() is not None
-        trial = self._only_trial if has_own_sinks else self._trials.trial_for_new_optimizer()
-        # Each look goes through all that are open, so it is made ever more rarely as they grow.
-        if len(self._open) <= MAX_OPTIMIZERS or len(self._seen) % len(self._open) == 0:
+        if self._given_sinks() is None:
+            trial = self._trials.current.trial_for_new_optimizer()
+        else:
+            trial = self._only_trial
+        if len(self._open) >= self._open_at_next_sweep:
             self.close(only_dropped=True)
+            # A sweep goes through all that are open. With many, the next waits for twice as many.
+            has_many = len(self._open) > MAX_OPTIMIZERS
+            self._open_at_next_sweep = 2 * len(self._open) if has_many else 0
         options = copy.copy(self._options)
         if options.step is None:
             options.step = count

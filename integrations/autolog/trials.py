@@ -5,6 +5,7 @@ their first step after the same places had been opened. They share those places 
 """
 
 import re
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +35,7 @@ class Trial:
         runs: It holds the script's current writer for the trial's folder, as its reporter.
         recorders: One for each of its optimizers that is logged.
         journal: Their journal, once one of them is logged.
+        thread: The id of the thread that stepped its first optimizer.
     """
 
     places: _Places
@@ -41,6 +43,7 @@ class Trial:
     runs: TrainerRuns = field(default_factory=TrainerRuns)
     recorders: list[WatchingRecorder] = field(default_factory=list)
     journal: JournalSink | None = None
+    thread: int = field(default_factory=threading.get_ident)
 
     def has_ended(self, open_places: _Places) -> bool:
         """Return whether one of its runs has ended. A closed writer may yet be opened again."""
@@ -52,13 +55,17 @@ class Trial:
 
 
 class Trials:
-    """Follows the places that a script opens, and gives each to one trial."""
+    """Follows the places that a thread opens, and gives each to one trial.
 
-    def __init__(self) -> None:
+    Args:
+        taken: The places that any trial of any thread has. This adds to the set.
+    """
+
+    def __init__(self, taken: set[object]) -> None:
         self._trials: list[Trial] = []  # The one that was last given an optimizer comes last.
         self._writer: object | None = None  # The latest one that is not for validation.
-        self._last_opened: _Places = {}
-        self._taken: set[object] = set()
+        self._last_opened: _Places = {}  # A place stays here after it has been closed.
+        self._taken = taken
         # These were opened after the last optimizer's first step. Whether they are for its trial
         # or the next shows only by what the script does next.
         self._offered: dict[type[Sink], Sink] = {}
@@ -137,6 +144,15 @@ class Trials:
         self._trials = []
         self._offered = {}
 
+    def split_off_this_thread(self) -> "Trials":
+        """Move the trials that the calling thread has begun to a new `Trials`, and return that."""
+        thread = threading.get_ident()
+        split = Trials(self._taken)
+        for trial in [trial for trial in self._trials if trial.thread == thread]:
+            self._trials.remove(trial)
+            split._trials.append(trial)
+        return split
+
     def forget_parent(self) -> None:
         """Take all the places so far for another process's, as a forked child must."""
         self._taken.update(self._last_opened.values())
@@ -180,3 +196,42 @@ class Trials:
             trial.runs.reporters = [self._writer]
         for recorder in trial.recorders:
             recorder.follow(list(new.values()))
+
+
+class TrialsByThread:
+    """Keeps apart the trials that threads run side by side, as with Optuna's `n_jobs`.
+
+    A thread shares the main thread's places until it opens one itself.
+    """
+
+    def __init__(self) -> None:
+        self._main = Trials(taken=set())
+        self._others: dict[threading.Thread, Trials] = {}
+
+    @property
+    def current(self) -> Trials:
+        """The trials of the calling thread."""
+        return self._others.get(threading.current_thread(), self._main)
+
+    def for_new_place(self) -> Trials:
+        """Return the trials of the calling thread, which is opening a place."""
+        thread = threading.current_thread()
+        if thread is not threading.main_thread() and thread not in self._others:
+            self._others[thread] = self._main.split_off_this_thread()
+        return self.current
+
+    def is_current(self, trial: Trial) -> bool:
+        """Return whether this trial got the latest optimizer of the main thread or a live one."""
+        others = [trials for thread, trials in list(self._others.items()) if thread.is_alive()]
+        return any(trials.is_current(trial) for trials in (self._main, *others))
+
+    def end_all(self) -> None:
+        """Have each thread's next optimizer begin a new trial."""
+        for trials in (self._main, *self._others.values()):
+            trials.end_all()
+
+    def forget_parent(self) -> None:
+        """Take all the places so far for another process's, as a forked child must."""
+        for trials in (self._main, *self._others.values()):
+            trials.forget_parent()
+        self._others = {}

@@ -1,13 +1,14 @@
 """Receives all that autolog's patches see of a script, and passes it on."""
 
 import multiprocessing
+import threading
 from typing import TYPE_CHECKING, Any
 
 from lrlog.integrations.autolog import output, summary
 from lrlog.integrations.autolog.fits import Afterwards, Fits
 from lrlog.integrations.autolog.patching import Call
 from lrlog.integrations.autolog.recorder import WatchingRecorder
-from lrlog.integrations.autolog.trials import Trials
+from lrlog.integrations.autolog.trials import TrialsByThread
 from lrlog.recording import exit
 from lrlog.recording.recorder import all_recorders
 from lrlog.sinks import trackers
@@ -28,12 +29,14 @@ class Watcher:
     """
 
     def __init__(self, sinks: Any, options: dict[str, Any]) -> None:
-        self._sinks_or_address = sinks
+        # Each process makes its own sink for an address, when it first needs one.
+        self._address = sinks if isinstance(sinks, str) else None
         self._sinks = None if isinstance(sinks, str) else sinks
         self._options = options
-        self._trials = Trials()
+        self._trials = TrialsByThread()
         self._fits = Fits(options, self._given_sinks)
         self._loops: Loops | None = None  # It needs torch, which the script may not have.
+        self._lock = threading.Lock()  # Two threads may make their first steps at once.
         self._task_reports = 0
         output.use_standard_error()
         exit.call_before_closing(self._end_script)
@@ -49,8 +52,9 @@ class Watcher:
 
     def forget_parent(self) -> None:
         """Start afresh in a forked child."""
+        self._lock = threading.Lock()
         with output.guard():
-            if isinstance(self._sinks_or_address, str):
+            if self._address is not None:
                 self._sinks = None
             self._trials.forget_parent()
             self._fits.forget_parent()
@@ -67,7 +71,9 @@ class Watcher:
         if self._loops is None:
             from lrlog.integrations.autolog.loops import Loops
 
-            self._loops = Loops(self._options, self._given_sinks, self._trials)
+            with self._lock:
+                if self._loops is None:
+                    self._loops = Loops(self._options, self._given_sinks, self._trials)
         self._loops.before_step(optimizer, count)
 
     def keras_fit(self, call: Call) -> Afterwards:
@@ -98,15 +104,20 @@ class Watcher:
     def new_writer(self, call: Call) -> Afterwards:
         """Note a new `SummaryWriter`, unless making it failed."""
         writer = call.arguments[0]
-        return lambda: self._trials.note_writer(writer) if hasattr(writer, "file_writer") else None
+
+        def afterwards() -> None:
+            if hasattr(writer, "file_writer"):
+                self._trials.for_new_place().note_writer(writer)
+
+        return afterwards
 
     def new_run(self, call: Call) -> Afterwards:
         """Note a new run of MLflow or W&B."""
-        return self._trials.note_run
+        return self._trials.for_new_place().note_run
 
     def run_finish(self, call: Call) -> Afterwards:
         """Fill a W&B run that was started after training, while it still takes data."""
-        self._trials.give_offers_to_last_trial()
+        self._trials.current.give_offers_to_last_trial()
         return None
 
     def task_end(self, call: Call) -> Afterwards:
@@ -130,8 +141,8 @@ class Watcher:
                 self._loops.close()
 
     def _given_sinks(self) -> Any:
-        if self._sinks is None and isinstance(self._sinks_or_address, str):
-            self._sinks = trackers.target(self._sinks_or_address)
+        if self._sinks is None and self._address is not None:
+            self._sinks = trackers.target(self._address)
         return self._sinks
 
 

@@ -416,3 +416,35 @@ def test_a_second_writer_that_wandb_syncs_gets_no_points_either():
     with_loss = [row["_step"] for row in rows if any(key.endswith("loss") for key in row)]
     assert with_loss == list(range(20)) and len(rows) <= 21
     assert values(lrlog.read("wandb"), "learning_rate-2") == close_to([0.2] * 30)
+
+
+@pytest.mark.parametrize("updates_before", [0, 11])
+def test_trials_in_threads_each_get_their_own_writer_and_run(updates_before, mlflow_store):
+    rates = (0.1, 0.2, 0.3)
+    all_have_opened = threading.Barrier(len(rates), timeout=60)
+    one_at_a_time = threading.Lock()
+
+    def trial(rate):
+        weight, optimizer = one_weight(rate)
+        with one_at_a_time:
+            update(weight, optimizer, updates_before)
+            writer, active = SummaryWriter(f"tb/{rate}"), mlflow.start_run()
+        with writer, active:
+            all_have_opened.wait()
+            update(weight, optimizer, 12 - updates_before)
+        return active.info.run_id
+
+    with lrlog.autolog(), ThreadPoolExecutor(len(rates)) as pool:
+        run_ids = list(pool.map(trial, rates))
+    for rate, run_id in zip(rates, run_ids, strict=True):
+        assert tensorboard_pairs(f"tb/{rate}", KEY) == constant(rate)
+        assert mlflow_pairs(mlflow_store, run_id, KEY) == constant(rate)
+
+
+def test_threads_that_open_nothing_share_the_main_threads_writer():
+    with lrlog.autolog(), SummaryWriter("tb"):
+        for rate in (0.1, 0.2):
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(update, *one_weight(rate), 12).result()
+    assert tensorboard_pairs("tb", KEY) == constant(0.1)
+    assert tensorboard_pairs("tb", f"{KEY}-2") == constant(0.2)
