@@ -2,13 +2,17 @@
 
 import importlib
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lrlog.delivery.choosing import active_trackers, place_of
 from lrlog.integrations.autolog import marker, output
+from lrlog.integrations.autolog.journals import Journals
 from lrlog.integrations.autolog.patching import Call
 from lrlog.integrations.autolog.recorder import WatchingRecorder
 from lrlog.integrations.callback import LoggingCallback
+from lrlog.sinks.base import TrainerRuns
 
 Afterwards = Callable[[], None] | None
 
@@ -21,17 +25,25 @@ class Fits:
     Args:
         options: The options for each callback.
         given_sinks: It returns the sinks that the user chose, or None to follow the trainer's.
-
-    Attributes:
-        is_in_lightning: Whether a fit of Lightning is under way.
+        journals: It names the journal of each model.
     """
 
-    def __init__(self, options: dict[str, Any], given_sinks: Callable[[], Any]) -> None:
-        self.is_in_lightning = False
+    def __init__(
+        self, options: dict[str, Any], given_sinks: Callable[[], Any], journals: Journals
+    ) -> None:
         # A trainer knows the step itself.
         self._options = {name: value for name, value in options.items() if name != "step"}
         self._given_sinks = given_sinks
-        self._callbacks: dict[int, LoggingCallback] = {}  # By the id of the model.
+        self._journals = journals
+        # By the id of the model. A callback is taken out of here for the time of a fit.
+        self._callbacks: dict[int, LoggingCallback] = {}
+        self._models_by_places: Counter[frozenset[object]] = Counter()
+        self._lightning_fits = 0
+
+    @property
+    def is_in_lightning(self) -> bool:
+        """Whether any fit of Lightning is under way. One may run within another."""
+        return self._lightning_fits > 0
 
     def keras_fit(self, call: Call) -> Afterwards:
         """Add the callback to the argument `callbacks`."""
@@ -68,10 +80,10 @@ class Fits:
         callback = self._callback_for("lightning", model, trainer.callbacks)
         if callback is not None:
             trainer.callbacks.append(callback)
-        self.is_in_lightning = True
+        self._lightning_fits += 1
 
         def afterwards() -> None:
-            self.is_in_lightning = False
+            self._lightning_fits -= 1
             if callback is not None:
                 trainer.callbacks = [other for other in trainer.callbacks if other is not callback]
                 self._put_away(callback, model)
@@ -98,6 +110,7 @@ class Fits:
     def forget_parent(self) -> None:
         """Give each fit of a forked child a new callback, and so a journal of its own."""
         self._callbacks.clear()
+        self._models_by_places.clear()
 
     def _callback_for(
         self, integration: str, model: object, callbacks: Sequence[object]
@@ -110,11 +123,29 @@ class Fits:
             return self._callbacks.pop(id(model))
         weakref.finalize(model, self._callbacks.pop, id(model), None)
         module = importlib.import_module(f"lrlog.integrations.{integration}")
+        options = self._options | {"journal": self._journals.next_option()}
         callback: LoggingCallback = module.LearningRateLoggingCallback(
-            self._given_sinks(), **self._options
+            self._given_sinks(), **options
         )
         callback.recorder_class = WatchingRecorder
+        if places := self._known_places(integration):
+            self._models_by_places[places] += 1
+            if (number := self._models_by_places[places]) > 1:
+                # As an argument, a tag would lose its prefix in a place that the script shares.
+                callback._options.tag += f"-{number}"  # noqa: SLF001
         return callback
+
+    def _known_places(self, integration: str) -> frozenset[object]:
+        """Return the places that a new model's rate will go to, as far as they are known now.
+
+        Models that share them need different tags, as an actor and a critic do. Lightning and the
+        Trainer open places of their own during the fit.
+        """
+        if self._given_sinks() is not None:
+            return frozenset(["the given sinks"])
+        if integration == "keras":
+            return frozenset(map(place_of, active_trackers(TrainerRuns())))
+        return frozenset()
 
     def _put_away(self, callback: LoggingCallback, model: object) -> None:
         """Close the callback, and keep a copy for the next fit that does not hold the model."""

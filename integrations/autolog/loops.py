@@ -5,12 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from torch.utils.weak import WeakIdKeyDictionary
 
 from lrlog.integrations.autolog import marker, output, summary
+from lrlog.integrations.autolog.journals import Journals
 from lrlog.integrations.autolog.pending import PendingOptimizer
 from lrlog.integrations.autolog.recorder import WatchingRecorder
 from lrlog.integrations.autolog.trials import Trial, TrialsByThread
@@ -18,7 +18,7 @@ from lrlog.integrations.torch import distributed, wrappers
 from lrlog.integrations.torch.probe import logged_optimizers
 from lrlog.options import Options
 from lrlog.recording.recorder import all_recorders
-from lrlog.sinks.journal import JournalSink, as_journal
+from lrlog.sinks.journal import as_journal
 
 MAX_OPTIMIZERS = 16  # In one trial. More would be no use on a chart.
 
@@ -45,10 +45,15 @@ class Loops:
         options: The options for each logger.
         given_sinks: It returns the sinks that the user chose, or None to follow the script's.
         trials: It says where each optimizer belongs.
+        journals: It names the journal of each trial.
     """
 
     def __init__(
-        self, options: dict[str, Any], given_sinks: Callable[[], Any], trials: TrialsByThread
+        self,
+        options: dict[str, Any],
+        given_sinks: Callable[[], Any],
+        trials: TrialsByThread,
+        journals: Journals,
     ) -> None:
         self._options = Options(**options)
         self._given_sinks = given_sinks
@@ -58,7 +63,7 @@ class Loops:
         self._seen = WeakIdKeyDictionary()
         self._open: list[_Watched] = []
         self._open_at_next_sweep = 0
-        self._journals = 0
+        self._journals = journals
         self._lock = threading.RLock()  # For the work that is done once for each optimizer.
 
     def before_step(self, optimizer: Any, count: int | None = None) -> None:
@@ -156,7 +161,9 @@ class Loops:
             return
 
         sinks = self._given_sinks()
-        journal = self._journal_of(trial)
+        if trial.journal is None:
+            trial.journal = as_journal(self._journals.next_option())
+        journal = trial.journal
         tag = pending.options.tag
         if trial.recorders:
             tag += f"-{len(trial.recorders) + 1}"
@@ -172,17 +179,6 @@ class Loops:
         trial.recorders.append(recorder)
         pending.hand_over_to(recorder)
         recorder.follow(list(trial.sinks.values()))
-
-    def _journal_of(self, trial: Trial) -> JournalSink | None:
-        """Return a trial's journal. Beside a path that the user gave, later ones are numbered."""
-        if trial.journal is None:
-            self._journals += 1
-            option = self._options.journal
-            if not isinstance(option, bool) and self._journals > 1:
-                first = option.path if isinstance(option, JournalSink) else Path(option)
-                option = first.with_stem(f"{first.stem}-{self._journals}")
-            trial.journal = as_journal(option)
-        return trial.journal
 
 
 def _has_manual_logger() -> bool:

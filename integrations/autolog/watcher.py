@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from lrlog.integrations.autolog import output, summary
 from lrlog.integrations.autolog.fits import Afterwards, Fits
+from lrlog.integrations.autolog.journals import Journals
 from lrlog.integrations.autolog.patching import Call
 from lrlog.integrations.autolog.recorder import WatchingRecorder
 from lrlog.integrations.autolog.trials import TrialsByThread
@@ -34,7 +35,8 @@ class Watcher:
         self._sinks = None if isinstance(sinks, str) else sinks
         self._options = options
         self._trials = TrialsByThread()
-        self._fits = Fits(options, self._given_sinks)
+        self._journals = Journals(options.get("journal", True))
+        self._fits = Fits(options, self._given_sinks, self._journals)
         self._loops: Loops | None = None  # It needs torch, which the script may not have.
         self._lock = threading.Lock()  # Two threads may make their first steps at once.
         self._task_reports = 0
@@ -73,7 +75,9 @@ class Watcher:
 
             with self._lock:
                 if self._loops is None:
-                    self._loops = Loops(self._options, self._given_sinks, self._trials)
+                    self._loops = Loops(
+                        self._options, self._given_sinks, self._trials, self._journals
+                    )
         self._loops.before_step(optimizer, count)
 
     def keras_fit(self, call: Call) -> Afterwards:

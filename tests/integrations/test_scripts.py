@@ -448,3 +448,29 @@ def test_threads_that_open_nothing_share_the_main_threads_writer():
                 pool.submit(update, *one_weight(rate), 12).result()
     assert tensorboard_pairs("tb", KEY) == constant(0.1)
     assert tensorboard_pairs("tb", f"{KEY}-2") == constant(0.2)
+
+
+@pytest.mark.keras
+def test_two_models_that_are_fitted_in_turn_have_a_key_and_a_journal_each(mlflow_store, said):
+    import keras
+    import numpy as np
+
+    def model(rate):
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile(keras.optimizers.SGD(rate), "mse")
+        return model
+
+    def fit(*models):
+        for model in models:
+            model.fit(np.ones((1, 1)), np.ones(1), verbose=0)
+
+    with lrlog.autolog(journal="run.jsonl"):
+        with mlflow.start_run() as shared:
+            fit(*[model(0.125), model(0.25)] * 3)
+        with mlflow.start_run() as next_trial:
+            fit(model(0.5))
+    assert mlflow_pairs(mlflow_store, shared.info.run_id, KEY) == constant(0.125, 3)
+    assert mlflow_pairs(mlflow_store, shared.info.run_id, f"{KEY}-2") == constant(0.25, 3)
+    assert mlflow_pairs(mlflow_store, next_trial.info.run_id, KEY) == constant(0.5, 1)
+    assert [len(lrlog.read(f"run{number}.jsonl")) for number in ("", "-2", "-3")] == [3, 3, 1]
+    assert not any("already holds" in line for line in said())
