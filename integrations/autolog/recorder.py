@@ -112,10 +112,15 @@ class WatchingRecorder(Recorder):
         undelivered = self._pipeline.outputs.sinks
         delivered = [sink for sink in self._written_sinks if sink not in undelivered]
         self._written_sinks = []
-        places = [address for sink in delivered if (address := sink.run_address())]
+        is_in_journal = any(isinstance(sink, JournalSink) for sink in delivered)
+        addresses = [sink.run_address() for sink in delivered if not isinstance(sink, JournalSink)]
+        storage = summary.Storage(
+            self.journal if is_in_journal else None, tuple(filter(None, addresses))
+        )
+        identity = (self.journal or id(self), self.options.tag)
         run = self._pipeline.monitor.whole_run()
-        run_summary = summary.RunSummary.of(run, self.findings, places, self.label)
+        run_summary = summary.RunSummary.of(run, self.findings, storage, self.label)
         if run_summary is None:
-            output.warnings.once("%s", summary.whereabouts(places), about=self.journal)
+            summary.add_without_curve(identity, storage)
         else:
-            summary.add((self.journal or id(self), self.options.tag), run_summary)
+            summary.add(identity, run_summary)

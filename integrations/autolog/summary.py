@@ -1,8 +1,11 @@
 """The lines that end a script under autolog: what each run's rate did, and where to see it."""
 
+import itertools
 import os
+import shlex
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -12,15 +15,49 @@ from lrlog.analysis.explaining import explain_curve
 from lrlog.analysis.findings import Finding
 from lrlog.analysis.runs import RunLog
 from lrlog.common.messages import log
-from lrlog.integrations.autolog import output
-from lrlog.sinks.journal import journal_folder
+from lrlog.integrations.autolog import marker, output
 
 MIN_UPDATES = 10  # Outside a trainer, an optimizer with fewer is not logged.
 
-_MAX_IN_FULL = 5  # Runs. More get a table.
+_MAX_IN_FULL = 3  # Runs. More get a table.
+_COLUMNS = ["run", "optimizer", "updates", "peak", "last", "findings", "place"]
 _MAX_ROWS = 8  # Of that table. Runs with a finding come first.
+_MAX_PLACES = 4  # Of one run, in a sentence: the journal and one of each kind of tracker.
 _MAX_POINTS = 4000  # Of a curve that is kept until the script ends.
 _WHOLE = 0.99  # A run that made this share of its schedule's updates has skipped only a few.
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Where a run's points are.
+
+    Attributes:
+        journal: The journal, if that got all the points.
+        trackers: The addresses of the other places that did.
+    """
+
+    journal: Path | None
+    trackers: tuple[str, ...]
+
+    @property
+    def places(self) -> list[str]:
+        """All of them, the trackers first."""
+        return [*self.trackers, str(self.journal)] if self.journal else list(self.trackers)
+
+    def followed_by(self, later: "Storage") -> "Storage":
+        """Join this with the places of a later fit of the same model."""
+        trackers = tuple(dict.fromkeys(self.trackers + later.trackers))
+        return Storage(later.journal, trackers)
+
+    def describe(self, curves: int) -> str:
+        """Return the sentence that says where this many curves are."""
+        subject = "The curve" if curves == 1 else "The curves"
+        places = self.places
+        if not places:
+            return f"{subject} could not be stored."
+        if len(places) > _MAX_PLACES:  # A script may start a run for each fit of one model.
+            places = [places[0], f"{len(places) - 2:,} other places", places[-1]]
+        return f"{subject} {'is' if curves == 1 else 'are'} in {' and '.join(places)}"
 
 
 @dataclass(frozen=True)
@@ -36,7 +73,7 @@ class RunSummary:
         evidence: What is known of its scheduler.
         knows_length: Whether the checks knew how long the run was meant to be.
         findings: What they found.
-        places: The addresses that got all the points.
+        storage: Where its points are.
     """
 
     label: str | None
@@ -47,11 +84,11 @@ class RunSummary:
     evidence: Evidence
     knows_length: bool
     findings: Sequence[Finding]
-    places: Sequence[str]
+    storage: Storage
 
     @classmethod
     def of(
-        cls, run: RunLog, findings: Sequence[Finding], places: Sequence[str], label: str | None
+        cls, run: RunLog, findings: Sequence[Finding], storage: Storage, label: str | None
     ) -> "RunSummary | None":
         """Sum up a run. Return None if it has no curve, as when the checks are off."""
         curves = {tag: curve[np.isfinite(curve.values)] for tag, curve in run.curves.items()}
@@ -62,7 +99,7 @@ class RunSummary:
         steps = range(int(curves[tag].steps[0]), run.last_step + 1)
         knows_length = bool(run.latest_settings.total_steps)
         curve = downsample(curves[tag], _MAX_POINTS)
-        return cls(label, tag, curve, peaks, steps, run.evidence, knows_length, findings, places)
+        return cls(label, tag, curve, peaks, steps, run.evidence, knows_length, findings, storage)
 
     def followed_by(self, later: "RunSummary") -> "RunSummary":
         """Join this with the summary of a later fit of the same model."""
@@ -77,7 +114,7 @@ class RunSummary:
             findings=list(
                 {found.code: found for found in (*self.findings, *later.findings)}.values()
             ),
-            places=list(dict.fromkeys([*self.places, *later.places])),
+            storage=self.storage.followed_by(later.storage),
         )
 
     def describe(self, with_label: bool) -> str:
@@ -93,39 +130,51 @@ class RunSummary:
                 f"It has {len(self.peaks)} groups, with peaks from {lowest:.3g} to {highest:.3g}."
             )
         if self.findings:
-            sentences.append(f"It has a finding, printed above: {self._codes()}.")
-        if unchecked := self._unchecked():
-            sentences.append(unchecked)
+            sentences.append(f"See {self._codes()} above.")
         return " ".join(sentences)
 
-    def row(self) -> str:
-        """Return the run's numbers for a table."""
+    def cells(self) -> list[str]:
+        """Return the run's cells for a table, in the order of `_COLUMNS` after the first."""
         end = self.evidence.end
-        updates = f"{self.steps.stop:,}" + (f" of {end:,}" if end else "")
-        peak = self.peaks[self.tag]
-        last = self.curve.values[-1]
-        place = self.places[-1] if self.places else "not stored"
-        return f"{updates:>16}  {peak:9.3g}  {last:9.3g}  {self._codes() or '-':8}  {place}"
+        places = self.storage.places
+        return [
+            self.label or "-",
+            f"{self.steps.stop:,}" + (f" of {end:,}" if end else ""),
+            f"{self.peaks[self.tag]:.3g}",
+            f"{self.curve.values[-1]:.3g}",
+            self._codes() or "-",
+            places[0] if places else "not stored",
+        ]
+
+    def unchecked(self) -> str | None:
+        """Return a sentence on what the checks could not do, if that matters."""
+        has_moved = self.curve.values.min() < self.curve.values.max()
+        may_have_schedule = has_moved or self.evidence.not_checked
+        if may_have_schedule and not self.knows_length and not self._has_ended_with_schedule():
+            option = "--total-steps" if marker.is_under_lrlog_run() else "autolog total_steps="
+            return f"To have the schedule checked against the run's length, give {option}."
+        if self.evidence.not_checked:
+            return f"The rates to come were not checked, because {self.evidence.not_checked}."
+        return None
+
+    def _has_ended_with_schedule(self) -> bool:
+        end = self.evidence.end
+        return end is not None and _WHOLE * end <= self.steps.stop <= end
 
     def _length(self) -> str:
+        """Say how long the run was. Beside a schedule, that includes the part before a resume."""
         updates = self.steps.stop
         end = self.evidence.end
         if not end:
-            return f"It made {len(self.steps):,} updates."
-        if updates < _WHOLE * end:
+            return f"It made {_counted(len(self.steps), 'update')}."
+        if updates < end:
             return f"It ended after {updates:,} of the schedule's {end:,} updates."
+        if updates == end:
+            return f"It completed the schedule's {_counted(end, 'update')}."
         return f"It ended after {updates:,} updates, and the schedule has {end:,}."
 
     def _codes(self) -> str:
         return ", ".join(dict.fromkeys(f"[{finding.code}]" for finding in self.findings))
-
-    def _unchecked(self) -> str | None:
-        has_moved = self.curve.values.min() < self.curve.values.max()
-        if not self.knows_length and (has_moved or self.evidence.not_checked):
-            return "To have the schedule checked against the run's length, give --total-steps."
-        if self.evidence.not_checked:
-            return f"lrlog did not look ahead, because {self.evidence.not_checked}."
-        return None
 
 
 class _Unreported:
@@ -137,6 +186,7 @@ class _Unreported:
     def reset(self) -> None:
         """Forget them."""
         self.runs: dict[Hashable, RunSummary] = {}
+        self.without_curve: dict[Hashable, Storage] = {}
         self.short_optimizers = 0
 
 
@@ -145,17 +195,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unreported.reset)
 
 
-def whereabouts(places: Sequence[str]) -> str:
-    """Return the sentence that says where a curve is."""
-    if not places:
-        return "The curve could not be stored."
-    return f"The curve is in {' and '.join(places)}"
-
-
 def add(identity: Hashable, run: RunSummary) -> None:
     """Keep a run for the report. One with the same `identity` as an earlier run continues that."""
     earlier = _unreported.runs.get(identity)
     _unreported.runs[identity] = earlier.followed_by(run) if earlier else run
+
+
+def add_without_curve(identity: Hashable, storage: Storage) -> None:
+    """Keep the places of a run that cannot be described, as when the checks are off."""
+    _unreported.without_curve[identity] = storage
 
 
 def add_short_optimizer() -> None:
@@ -167,30 +215,59 @@ def report() -> None:
     """Print the runs that have ended since the last report."""
     with output.guard():
         runs = list(_unreported.runs.values())
+        without_curve = list(_unreported.without_curve.values())
         short_optimizers = _unreported.short_optimizers
         _unreported.reset()
-        if len(runs) > _MAX_IN_FULL:
-            _print_table(runs)
-        else:
-            for run in runs:
-                log.warning("%s", run.describe(with_label=len(runs) > 1))
-                log.warning("%s", whereabouts(run.places))
+
+        lines = _table(runs) if len(runs) > _MAX_IN_FULL else _in_full(runs)
+        lines += _only_places(without_curve)
+        lines += dict.fromkeys(filter(None, (run.unchecked() for run in runs)))
+        for line in lines:
+            log.warning("%s", line)
         if short_optimizers:
             output.warnings.once(
-                "%d optimizer(s) made fewer than %d updates, and were not logged.",
-                short_optimizers,
+                "Not logged: %s that made fewer than %d updates.",
+                _counted(short_optimizers, "optimizer"),
                 MIN_UPDATES,
             )
 
 
-def _print_table(runs: Sequence[RunSummary]) -> None:
+def _in_full(runs: Sequence[RunSummary]) -> list[str]:
+    """Describe each run, and say once where the optimizers of one trial are."""
+    lines = []
+    for storage, neighbours in itertools.groupby(runs, key=lambda run: run.storage):
+        descriptions = [run.describe(with_label=len(runs) > 1) for run in neighbours]
+        lines += [*descriptions, storage.describe(len(descriptions))]
+    return lines
+
+
+def _table(runs: Sequence[RunSummary]) -> list[str]:
     with_findings = sum(bool(run.findings) for run in runs)
-    log.warning("%d runs were logged, and %d of them have a finding.", len(runs), with_findings)
-    log.warning(
-        "%4s  %16s  %9s  %9s  %-8s  %s", "run", "updates", "peak", "last", "findings", "place"
-    )
+    heading = f"{len(runs):,} runs were logged, {with_findings or 'none'} with a finding."
     numbered = sorted(enumerate(runs, 1), key=lambda entry: not entry[1].findings)
-    for number, run in numbered[:_MAX_ROWS]:
-        log.warning("%4d  %s", number, run.row())
+    rows = [_COLUMNS] + [[str(number), *run.cells()] for number, run in numbered[:_MAX_ROWS]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [heading] + ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+    advice = _where_to_see([run.storage for run in runs])
     if len(runs) > _MAX_ROWS:
-        log.warning("To see them all, run: lrlog explain %s", journal_folder())
+        advice = f"The table leaves out {_counted(len(runs) - _MAX_ROWS, 'run')}. {advice}".strip()
+    return [*lines, advice] if advice else lines
+
+
+def _only_places(storages: Sequence[Storage]) -> list[str]:
+    if len(storages) > _MAX_IN_FULL:
+        return [f"{len(storages):,} runs were logged. {_where_to_see(storages)}".strip()]
+    return [storage.describe(curves=1) for storage in dict.fromkeys(storages)]
+
+
+def _where_to_see(storages: Sequence[Storage]) -> str:
+    """Name the command that shows the runs, if one folder has all their journals."""
+    folders = {storage.journal.parent if storage.journal else None for storage in storages}
+    if len(folders) > 1 or None in folders:
+        return ""
+    return f"To see each curve, run: lrlog explain {shlex.quote(str(folders.pop()))}"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -60,7 +60,7 @@ def test_a_script_does_the_same_and_each_update_has_its_true_point(launcher, kin
     said = [line for line in watched.stderr.splitlines() if line.startswith("lrlog:")]
     assert len(said) == 2 * len(kinds), "\n".join(said)
     assert all("updates 0 to 23: follows a cosine from 0.1 to" in line for line in said[::2])
-    assert all("It ended after 24 updates, and the schedule has 24." in line for line in said[::2])
+    assert all("It completed the schedule's 24 updates." in line for line in said[::2])
 
 
 def test_arguments_input_status_and_the_users_sitecustomize_are_the_scripts():

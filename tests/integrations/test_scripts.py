@@ -239,7 +239,7 @@ def test_short_lived_optimizers_cause_no_search_and_one_line(monkeypatch, said):
             weight, optimizer = one_weight()
             train(weight, optimizer, cosine(optimizer), 5)
     assert (searches, journals()) == ([], [])
-    assert ["200 optimizer(s) made fewer than 10" in line for line in said()] == [True]
+    assert ["200 optimizers that made fewer than 10" in line for line in said()] == [True]
 
 
 @pytest.mark.keras
@@ -267,9 +267,33 @@ def test_the_summary_says_how_much_of_the_schedule_a_script_covered(said):
     scheduler = lr_scheduler.CosineAnnealingLR(optimizer, 240)
     with lrlog.autolog():
         train(weight, optimizer, scheduler, 60)
-    first, _ = said()
-    assert "It ended after 60 of the schedule's 240 updates." in first and "--total-steps" in first
-    assert "[" not in first
+    first, _, advice = said()
+    assert "It ended after 60 of the schedule's 240 updates." in first and "[" not in first
+    assert "total_steps=" in advice
+
+
+def test_the_summary_says_once_what_several_optimizers_share(said):
+    with lrlog.autolog():
+        for updates in (20, 30, 100):
+            weight, optimizer = one_weight()
+            train(weight, optimizer, cosine(optimizer), updates)
+    *descriptions, place, advice = said()
+    assert len(descriptions) == 3
+    assert descriptions[-1].endswith("It completed the schedule's 100 updates.")
+    assert place == f"lrlog: The curves are in {journals()[0].absolute()}"
+    assert "total_steps=" in advice
+
+
+@pytest.mark.parametrize(("checks", "line_count"), [(True, 11), (False, 1)])
+def test_a_long_sweep_has_a_short_summary_that_names_its_own_folder(checks, line_count, said):
+    with lrlog.autolog(journal="my runs/trial.jsonl", checks=checks):
+        for number in range(10):
+            with SummaryWriter(f"tb/{number}"):
+                update(*one_weight(), 12)
+    lines = said()
+    assert len(lines) == line_count and "10 runs were logged" in lines[0]
+    assert lines[-1].endswith(f"lrlog explain '{Path('my runs').absolute()}'")
+    assert all("SGD at torch_training.py:" in row for row in lines[2:-1])
 
 
 def test_the_summary_gives_the_range_of_the_groups(said):
