@@ -167,7 +167,8 @@ class Loops:
         tag = pending.options.tag
         if trial.recorders:
             tag += f"-{len(trial.recorders) + 1}"
-        if not pending.find_position():
+        if not pending.knows_position:
+            pending.count_from_zero()
             may_hide_earlier_curve = sinks or trial.sinks or (journal and journal.path.exists())
             if may_hide_earlier_curve:
                 tag += time.strftime("-resumed-%m%d-%H%M%S")

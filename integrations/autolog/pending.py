@@ -33,7 +33,11 @@ class _Backlog:
         self.options = options
         self.guard = output.guard()
         self.updates: list[_Update] = []
-        self.note_new_logger = give_way
+        self.give_way = give_way
+
+    def note_new_logger(self) -> None:
+        """Give way to a logger that the script has attached itself."""
+        self.give_way()
 
     def report_all(
         self, step: int, tags: Sequence[str], values: Sequence[float], sampled: bool
@@ -88,8 +92,8 @@ class PendingOptimizer:
         self._has_lost_count = any(adapter.probe.has_lost_count for adapter in self.adapters)
         self._scheduler = LoadedScheduler.of(self.adapters[0]) if self._has_lost_count else None
         for adapter in self.adapters:
-            adapter.probe.has_lost_count = False  # `find_position` deals with that.
-            if self._scheduler:
+            adapter.probe.has_lost_count = False  # Autolog has a warning of its own for that.
+            if self._scheduler:  # Its count is taken on trust until `knows_position` is asked.
                 adapter.place_in_run(self._scheduler.count_at_load, offset=0, is_new=False)
             for observer in adapter.observers:
                 if isinstance(observer, Diagnosis):
@@ -115,16 +119,20 @@ class PendingOptimizer:
             self._scheduler.note_step(self.count)
         return self.count - self._first_step >= MIN_UPDATES - 1
 
-    def find_position(self) -> bool:
-        """Return whether its steps are those of the whole run. If not, have them count from 0."""
-        if not self._has_lost_count or (self._scheduler and self._scheduler.is_stepped_by_update):
+    @property
+    def knows_position(self) -> bool:
+        """Whether its steps are those of the whole run, which after a resume they may not be."""
+        if not self._has_lost_count:
             return True
+        return self._scheduler is not None and self._scheduler.is_stepped_by_update
+
+    def count_from_zero(self) -> None:
+        """Renumber its updates from 0, because the count that it began with has proved wrong."""
         shift = self._first_step
         updates = [update._replace(step=update.step - shift) for update in self._backlog.updates]
         for adapter in self.adapters:
             adapter.resume(adapter.count - shift)
-        self._backlog.updates = updates
-        return False
+        self._backlog.updates = updates  # This comes last, because `resume` drops updates there.
 
     def repeats(self, other: "PendingOptimizer") -> bool:
         """Return whether both are among the optimizers that a script makes, one per parameter."""
@@ -159,7 +167,7 @@ class PendingOptimizer:
         """Report the updates so far to a real recorder, which gets all later ones directly."""
         recorder.label = self.label
         self._recorder = recorder
-        self._backlog.note_new_logger = recorder.note_new_logger
+        self._backlog.give_way = recorder.note_new_logger
         for adapter in self.adapters:
             recorder.adopt(adapter)
         for update in self._backlog.updates:
