@@ -130,7 +130,8 @@ class Fits:
         callback.recorder_class = WatchingRecorder
         if places := self._known_places(integration):
             self._models_by_places[places] += 1
-            if (number := self._models_by_places[places]) > 1:
+            number = self._models_by_places[places]
+            if number > 1:
                 # As an argument, a tag would lose its prefix in a place that the script shares.
                 callback._options.tag += f"-{number}"  # noqa: SLF001
         return callback

@@ -98,7 +98,7 @@ class Loops:
                 continue
             is_short = not watched.is_logged and not watched.pending.is_closed
             if is_short and watched.pending.has_updates:
-                summary.add_short_optimizer()
+                summary.add_left_out(f"made fewer than {summary.MIN_UPDATES} updates")
             watched.pending.close()
         self._open = still_open
 
@@ -157,6 +157,7 @@ class Loops:
                 "run or a SummaryWriter for it.",
                 MAX_OPTIMIZERS,
             )
+            summary.add_left_out(f"came after the first {MAX_OPTIMIZERS}")
             pending.close()
             return
 

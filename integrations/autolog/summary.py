@@ -3,6 +3,7 @@
 import itertools
 import os
 import shlex
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -148,10 +149,11 @@ class RunSummary:
 
     def unchecked(self) -> str | None:
         """Return a sentence on what the checks could not do, if that matters."""
+        if self._has_ended_with_schedule():
+            return None
         has_moved = self.curve.values.min() < self.curve.values.max()
-        may_have_schedule = has_moved or self.evidence.not_checked
-        if may_have_schedule and not self.knows_length and not self._has_ended_with_schedule():
-            option = "--total-steps" if marker.is_under_lrlog_run() else "autolog total_steps="
+        if not self.knows_length and (has_moved or self.evidence.not_checked):
+            option = "--total-steps" if marker.is_under_lrlog_run() else "total_steps= to autolog"
             return f"To have the schedule checked against the run's length, give {option}."
         if self.evidence.not_checked:
             return f"The rates to come were not checked, because {self.evidence.not_checked}."
@@ -187,7 +189,7 @@ class _Unreported:
         """Forget them."""
         self.runs: dict[Hashable, RunSummary] = {}
         self.without_curve: dict[Hashable, Storage] = {}
-        self.short_optimizers = 0
+        self.left_out: Counter[str] = Counter()  # Optimizers, by the reason.
 
 
 _unreported = _Unreported()
@@ -206,9 +208,9 @@ def add_without_curve(identity: Hashable, storage: Storage) -> None:
     _unreported.without_curve[identity] = storage
 
 
-def add_short_optimizer() -> None:
-    """Count an optimizer that made too few updates to be logged."""
-    _unreported.short_optimizers += 1
+def add_left_out(reason: str) -> None:
+    """Count an optimizer that was not logged. `reason` is a clause that can follow "that"."""
+    _unreported.left_out[reason] += 1
 
 
 def report() -> None:
@@ -216,7 +218,7 @@ def report() -> None:
     with output.guard():
         runs = list(_unreported.runs.values())
         without_curve = list(_unreported.without_curve.values())
-        short_optimizers = _unreported.short_optimizers
+        left_out = _unreported.left_out
         _unreported.reset()
 
         lines = _table(runs) if len(runs) > _MAX_IN_FULL else _in_full(runs)
@@ -224,12 +226,9 @@ def report() -> None:
         lines += dict.fromkeys(filter(None, (run.unchecked() for run in runs)))
         for line in lines:
             log.warning("%s", line)
-        if short_optimizers:
-            output.warnings.once(
-                "Not logged: %s that made fewer than %d updates.",
-                _counted(short_optimizers, "optimizer"),
-                MIN_UPDATES,
-            )
+        for reason, count in left_out.items():
+            optimizers = _counted(count, "optimizer")
+            output.warnings.once("Not logged: %s that %s.", optimizers, reason, about=reason)
 
 
 def _in_full(runs: Sequence[RunSummary]) -> list[str]:

@@ -116,7 +116,9 @@ def test_only_16_optimizers_of_a_trial_are_logged(said):
         for number in range(1, 19):
             update(*one_weight(number / 100), 12)
     assert len({point.tag for point in lrlog.read(*journals())}) == 16
-    assert sum("first 16 optimizers" in line for line in said()) == 1
+    lines = said()
+    assert sum("first 16 optimizers" in line for line in lines) == 1
+    assert lines[-1] == "lrlog: Not logged: 2 optimizers that came after the first 16."
 
 
 def test_a_writer_that_is_opened_again_each_epoch_gets_every_point():
