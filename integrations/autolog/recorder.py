@@ -1,5 +1,6 @@
 """The recorder for a script that did not ask for one."""
 
+import itertools
 from collections import deque
 from collections.abc import Sequence
 
@@ -17,6 +18,8 @@ from lrlog.sinks.journal import JournalSink
 from lrlog.sinks.trackers import Sinks
 
 _MAX_EARLIER_POINTS = 50_000  # They are kept for a tracker's run that the script starts later.
+
+_numbers = itertools.count()
 
 
 class WatchingRecorder(Recorder):
@@ -47,6 +50,7 @@ class WatchingRecorder(Recorder):
         trainer.warnings = output.warnings
         trainer.expects_tracker = False
         self._earlier_points: deque[Point] = deque(maxlen=_MAX_EARLIER_POINTS)
+        self._number = next(_numbers)
         self._written_sinks: list[Sink] = []
         super().start(sinks, options, trainer, total_steps, adapters)
         self._warnings = output.warnings
@@ -117,9 +121,9 @@ class WatchingRecorder(Recorder):
         storage = summary.Storage(
             self.journal if is_in_journal else None, tuple(filter(None, addresses))
         )
-        identity = (self.journal or id(self), self.options.tag)
+        identity = (self.journal or self._number, self.options.tag)
         run = self._pipeline.monitor.whole_run()
-        run_summary = summary.RunSummary.of(run, self.findings, storage, self.label)
+        run_summary = summary.RunSummary.of(run, self.findings, storage, self._number, self.label)
         if run_summary is None:
             summary.add_without_curve(identity, storage)
         else:

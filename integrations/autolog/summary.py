@@ -66,6 +66,7 @@ class RunSummary:
     """What is kept of one run until the script ends.
 
     Attributes:
+        number: Its place in the order in which the runs began.
         label: Which optimizer it is, outside a trainer.
         tag: The series that is described, which is the one with the highest peak.
         curve: That series' curve.
@@ -77,6 +78,7 @@ class RunSummary:
         storage: Where its points are.
     """
 
+    number: int
     label: str | None
     tag: str
     curve: Curve
@@ -89,7 +91,12 @@ class RunSummary:
 
     @classmethod
     def of(
-        cls, run: RunLog, findings: Sequence[Finding], storage: Storage, label: str | None
+        cls,
+        run: RunLog,
+        findings: Sequence[Finding],
+        storage: Storage,
+        number: int,
+        label: str | None,
     ) -> "RunSummary | None":
         """Sum up a run. Return None if it has no curve, as when the checks are off."""
         curves = {tag: curve[np.isfinite(curve.values)] for tag, curve in run.curves.items()}
@@ -100,7 +107,9 @@ class RunSummary:
         steps = range(int(curves[tag].steps[0]), run.last_step + 1)
         knows_length = bool(run.latest_settings.total_steps)
         curve = downsample(curves[tag], _MAX_POINTS)
-        return cls(label, tag, curve, peaks, steps, run.evidence, knows_length, findings, storage)
+        return cls(
+            number, label, tag, curve, peaks, steps, run.evidence, knows_length, findings, storage
+        )
 
     def followed_by(self, later: "RunSummary") -> "RunSummary":
         """Join this with the summary of a later fit of the same model."""
@@ -109,6 +118,7 @@ class RunSummary:
         curve = surviving(self.curve.followed_by(later.curve))
         return replace(
             later,
+            number=self.number,
             curve=downsample(curve, _MAX_POINTS) if len(curve) > 2 * _MAX_POINTS else curve,
             peaks={tag: max(peak, self.peaks.get(tag, peak)) for tag, peak in later.peaks.items()},
             steps=range(min(self.steps.start, later.steps.start), later.steps.stop),
@@ -216,7 +226,7 @@ def add_left_out(reason: str) -> None:
 def report() -> None:
     """Print the runs that have ended since the last report."""
     with output.guard():
-        runs = list(_unreported.runs.values())
+        runs = sorted(_unreported.runs.values(), key=lambda run: run.number)
         without_curve = list(_unreported.without_curve.values())
         left_out = _unreported.left_out
         _unreported.reset()

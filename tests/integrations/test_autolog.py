@@ -58,9 +58,17 @@ def test_a_script_does_the_same_and_each_update_has_its_true_point(launcher, kin
     for ours, theirs in zip(sorted(logged), sorted(moved), strict=True):
         assert ours == pytest.approx(theirs, abs=1e-7)
     said = [line for line in watched.stderr.splitlines() if line.startswith("lrlog:")]
-    assert len(said) == 2 * len(kinds), "\n".join(said)
-    assert all("updates 0 to 23: follows a cosine from 0.1 to" in line for line in said[::2])
-    assert all("It completed the schedule's 24 updates." in line for line in said[::2])
+    if len(kinds) > 3:
+        heading, _, *rows, _ = said
+        assert "5 runs were logged, none with a finding" in heading
+        assert ["24 of 24  0.1 " in row for row in rows] == [True] * 5
+        assert ["SGD at train.py" in row for row in rows] == [True, False, False, False, True]
+    else:
+        *descriptions, place = said
+        assert len(descriptions) == len(kinds) and str(journals()[0]) in place, "\n".join(said)
+        for line in descriptions:
+            assert "updates 0 to 23: follows a cosine from 0.1 to" in line
+            assert "It completed the schedule's 24 updates." in line
 
 
 def test_arguments_input_status_and_the_users_sitecustomize_are_the_scripts():
