@@ -41,10 +41,11 @@ class ScheduleBlocks:
 
     def rates_at(self, steps: Sequence[int]) -> Iterator[float]:
         """Yield the rate at each of these steps, which may lie far apart."""
-        blocks = {step // _BLOCK_SIZE for step in steps}
-        if len(blocks) == 1:  # Many short fits in a row then share one evaluation.
+        block_indices = {step // _BLOCK_SIZE for step in steps}
+        if len(block_indices) == 1:  # Many short fits in a row then share one evaluation.
             yield from map(self.rate_at, steps)
             return
+        # Scattered steps are packed into arrays of a block's size, and the padding is dropped.
         for start in range(0, len(steps), _BLOCK_SIZE):
             wanted = steps[start : start + _BLOCK_SIZE]
             padded = np.zeros(_BLOCK_SIZE, np.int64)

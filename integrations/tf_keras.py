@@ -20,8 +20,9 @@ __all__ = ["LRModifierCallback", "LearningRateLoggingCallback", "LearningRateSch
 def _keras_2_packages() -> list[ModuleType]:
     """Return each package that is Keras 2 in this program.
 
-    Up to TensorFlow 2.15, `keras` itself is. There `tf_keras` counts only if it has been imported,
-    because importing it makes `keras.models.load_model` lose the optimizer's state.
+    Beside Keras 3, that is `tf_keras`. Up to TensorFlow 2.15, `keras` itself is Keras 2. In that
+    case `tf_keras` is added only if the program has imported it, because importing it makes
+    `keras.models.load_model` lose the optimizer's state.
     """
     is_keras_3 = hasattr(keras, "ops")
     packages = [] if is_keras_3 else [keras]

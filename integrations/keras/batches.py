@@ -57,6 +57,7 @@ class Batches:
         with self._guard:
             self._undo_stand_in = wrap_next_batch(self._model, self._train)
             self._is_in_batch = True
+            # Until the stand-in has been called, this may be a user's loop that never calls it.
             if not self._calls_train_function:
                 for probe in self._probes:
                     probe.observe_before()
@@ -91,6 +92,11 @@ class Batches:
         return result
 
     def _before_step(self, arguments: Sequence[Any]) -> None:
+        """Read the optimizers if the step is the user's, as only that may change their rates.
+
+        Before Keras's own step, drop any reading from `begin`, which other callbacks may have
+        outdated by setting the rate.
+        """
         self._calls_train_function = True
         for probe in self._probes:
             if self._has_custom_step:

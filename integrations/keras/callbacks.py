@@ -103,7 +103,8 @@ class LearningRateLoggingCallback(LoggingCallback, BatchCallback):
             state.pop(name, None)
         return state
 
-    # A pickle of format 1 holds values for these two, which its options could not give.
+    # The next two are cached properties, so that a pickle of format 1 overrides them with the
+    # values that it stores. They cannot be derived from such a pickle's options.
 
     @functools.cached_property
     def _modifier(self) -> Modifier | None:
@@ -129,11 +130,13 @@ class LearningRateLoggingCallback(LoggingCallback, BatchCallback):
             return
         # A rate reader or a layer's rate needs the optimizer's state, which JAX has yet to store.
         may_need_state = self._options.rate_reader or self._options.extras
-        waits = self._fit.is_in_last_call_of_epoch and not may_need_state
-        if waits:  # W&B's callback may come before this one, and logs its row as the epoch ends.
+        waits_for_device = self._fit.is_in_last_call_of_epoch and not may_need_state
+        if waits_for_device:
+            # W&B's callback may come before this one, and logs its row as the epoch ends.
             recorder.hand_over()
         if self._options.progress and isinstance(logs, dict):
-            logs.update(recorder.last if waits else recorder.latest)
+            # `last` waits for the pending readings, and `latest` has only those that have arrived.
+            logs.update(recorder.last if waits_for_device else recorder.latest)
 
 
 @dataclass

@@ -119,7 +119,11 @@ def scheduled_rate(view: OptimizerView, schedule: BoundSchedule, step: int) -> t
 
 
 def has_last_word(updates: range, next_update: int, callbacks: Sequence[object]) -> bool:
-    """Return whether no callback can have set the rate between `updates` and `next_update`."""
+    """Return whether no callback can have set the rate between `updates` and `next_update`.
+
+    If none can, a fit that is resumed after `updates` should get the rate of the last of them, as
+    an uninterrupted run would still have it.
+    """
     keras_setters = (
         *loaded(KERAS_CALLBACKS, "LearningRateScheduler"),
         *loaded(KERAS_CALLBACKS, "ReduceLROnPlateau"),

@@ -149,8 +149,10 @@ class KerasFit:
     def _schedule_for(
         self, adapter: KerasAdapter, options: Options, estimate: LengthEstimate
     ) -> BoundSchedule | None:
+        """Return the schedule that is to set this optimizer's rate, or None if there is none."""
         view = adapter.probe.view
         # A further optimizer with a schedule of its own, such as a teacher's, is only logged.
+        # Only a further optimizer has a key: that of a plain `model.optimizer` is empty.
         is_bystander = adapter.key and has_custom_step(view.model) and not view.has_plain_rate
         if is_bystander and not isinstance(options.schedule, dict):
             return None
@@ -160,6 +162,7 @@ class KerasFit:
         return bind(options, estimate.at_start, adapter.key, keys, later_estimates)
 
     def _drive(self, adapter: KerasAdapter, schedule: BoundSchedule) -> None:
+        """Have the schedule set the optimizer's rate: always, or over a lone modifier's range."""
         adapter.drive_with(schedule)
         view = adapter.probe.view
         rate, start = scheduled_rate(view, schedule, adapter.count)
@@ -170,6 +173,8 @@ class KerasFit:
         updates = EVERY_STEP
         catches_up = False
         if self._modifier:
+            # The modifier counts positions in the schedule, and the driver counts the optimizer's
+            # updates. An update plus `offset` is the run's step, and that plus `shift` a position.
             epoch_length = known_epoch_length(schedule.run_length.steps_per_epoch)
             positions = self._modifier.acts_on(epoch_length)
             next_position = adapter.count + schedule.shift
@@ -187,5 +192,6 @@ def _build_multi_optimizer(model: keras.Model) -> None:
 def _window_of(modifier: Modifier, length: RunLength) -> range:
     """Return the run's steps that are logged for a lone modifier, which are at least one."""
     positions = modifier.logs_over(known_epoch_length(length.steps_per_epoch))
+    # A position is the fit's own step, plus the updates that the optimizer brought into the fit.
     steps = shifted(positions, -length.epoch_shift - length.carried)
     return range(steps.start, max(steps.stop, steps.start + 1))

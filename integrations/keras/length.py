@@ -65,10 +65,12 @@ class FitPosition:
         self.batch = batch
 
     def _end_epoch(self, size: int) -> None:
+        """Learn the cycle of sizes from the first short epoch, such as [4, 4, 2] for 10 batches."""
         is_first_short_epoch = len(self._cycle) == 1 and size < self._cycle[0]
         if is_first_short_epoch:
             full_epochs = self.epoch - self.first_epoch
-            self._cycle = [*self._cycle * full_epochs, size]
+            full_size = self._cycle[0]
+            self._cycle = [full_size] * full_epochs + [size]
 
     def _batches_before(self, epoch: int) -> int:
         cycles, rest = divmod(epoch - self.first_epoch, len(self._cycle))
@@ -138,6 +140,7 @@ class LengthEstimate:
         )
 
     def _measure_pace(self, step: int) -> None:
+        """Show `Pace` the previous batch, since only now is it clear whether that made updates."""
         last_batch_made_update = step != self._last_step
         if self._measures_pace and last_batch_made_update:
             self._pace.see(self._last_step - self._first_step, self._last_batch)

@@ -69,9 +69,9 @@ class KerasProbe(Probe):
         self._driven_groups: list[DrivenGroup] = []
         self._guard = Guard()
         self._before: _Observation | None = None
-        self._must_wait = False
-        self._reports_late = False
-        self._has_made_update = False
+        self._must_wait = False  # Whether to wait for the device, to report the latest batch.
+        self._reports_late = False  # Whether that report comes only as the next batch begins.
+        self._has_made_update = False  # Since the fit began, or a checkpoint was loaded.
 
     def attach(self, adapter: OptimizerAdapter["KerasProbe"]) -> None:
         """Take the adapter. Keras has no hooks on an optimizer, so `Batches` calls this probe."""
@@ -119,7 +119,7 @@ class KerasProbe(Probe):
         with self._guard:
             if starts_epoch and not self._guard.has_failed:
                 adapter.read_pending(wait=True)
-                self._go_on_from(self.view.read_updates())  # A checkpoint may have been loaded.
+                self._resume_if_count_jumped(self.view.read_updates())
             elif self._reports_late:
                 self._report_pending()
         if self.driver is not None:
@@ -151,9 +151,13 @@ class KerasProbe(Probe):
             extras = {Series(name): self._read_extra(name) for name in self._extras}
             self.adapter.defer(_BatchReading(self, before, after, formula, doubt, extras))
 
-            may_raise = self.adapter.recorder.may_raise  # All ranks must stop in the same batch.
+            # The report normally comes whenever the device is done. It cannot be put off if a check
+            # may raise, since all ranks must stop in the same batch, or if it reads anything that
+            # the next batch may change.
+            may_raise = self.adapter.recorder.may_raise
             calls_schedule = formula.schedule is not None and formula.schedule.may_read_variables
-            self._must_wait = may_raise or calls_schedule or self._needs_optimizer()
+            self._must_wait = may_raise or calls_schedule or self._report_reads_optimizer()
+
             # On JAX, `fit` has yet to store the new state. Until it has, the optimizer cannot be
             # read, and an error would lose the weights.
             needs_stored_state = may_raise or self._has_layer_rates or bool(self._rate_reader)
@@ -169,7 +173,7 @@ class KerasProbe(Probe):
             counter, *plain = reading.after.numbers.result()
             plain_rate = float(plain[0]) if plain else None
             updates = self._updates_in_batch(reading.before, int(counter))
-            self._go_on_from(updates.start)
+            self._resume_if_count_jumped(updates.start)
             doubt = reading.doubt or _doubt_from_change(reading.before, reading.after)
             for update in updates:
                 values = self._rates_of(update, reading.formula, plain_rate, doubt)
@@ -185,8 +189,12 @@ class KerasProbe(Probe):
         settings = RateSettings.of(self.view)  # This comes first, as it notices a new schedule.
         return _Observation(self.view.fetch(state), settings)
 
-    def _needs_optimizer(self) -> bool:
-        """Return whether the latest batch must be reported before the next one begins."""
+    def _report_reads_optimizer(self) -> bool:
+        """Return whether reporting the latest batch may read the optimizer, and not just copies.
+
+        A rate reader and the tally of skips always do. Layer rates are read only at sampled steps,
+        which can be foreseen only if each batch makes exactly one update.
+        """
         view = self.view
         if self._rate_reader or view.skips is not None:
             return True
@@ -195,10 +203,20 @@ class KerasProbe(Probe):
         is_one_update = view.is_regular and view.accumulation == self._batches_per_call == 1
         if not is_one_update or not self._has_made_update:  # The first update opens the sinks.
             return True
-        return self.adapter.recorder.samples(self.adapter.count + self.adapter.pending_count - 1)
+        latest_step = self.adapter.count + self.adapter.pending_count - 1
+        return self.adapter.recorder.samples(latest_step)
 
     def _updates_in_batch(self, before: _Observation | None, counter: int) -> range:
-        """Return the optimizer's own numbers of the updates that a batch is known to have made."""
+        """Return the optimizer's own numbers of the updates that a batch is known to have made.
+
+        The counter gives their end. Their start is the count before the batch, if that was read.
+        Otherwise it is where the last report ended, provided that one call of `train_function`
+        can have led from there to the end.
+
+        Args:
+            before: The optimizer before the batch, if it was read then.
+            counter: The optimizer's counter after the batch.
+        """
         view = self.view
         view.count_skips()
         end = view.updates_at(counter)
@@ -213,10 +231,13 @@ class KerasProbe(Probe):
         if start <= end and not is_too_far:
             return range(start, end)
         # A callback has loaded a checkpoint since the last batch, so the start was not seen.
+        # It can be worked out only if the batch is known to have added 1 to the counter.
         is_one_batch = view.is_regular and self._batches_per_call == 1
-        return range(view.updates_at(counter - 1) if is_one_batch else end, end)
+        start = view.updates_at(counter - 1) if is_one_batch else end
+        return range(start, end)
 
-    def _go_on_from(self, own_count: int) -> None:
+    def _resume_if_count_jumped(self, own_count: int) -> None:
+        """Go on from the optimizer's count if it is unexpected, as after loading a checkpoint."""
         if own_count + self.adapter.offset != self.adapter.count:
             self._has_made_update = False
             self.adapter.resume(own_count)
@@ -250,12 +271,14 @@ class KerasProbe(Probe):
         return {series: rate * factor for series, factor in formula.factors.items()}
 
     def _read_extra(self, name: str) -> float | Exception:
+        """Return a setting that `extras=` names, or else the reason why it is not known."""
         try:
             setting = read_extra(name, self._optimizer_setting)
             value = as_rate(setting)
         except (Unknown, TypeError) as error:
             return Unknown(str(error))
-        is_traced = isinstance(setting, int | float)  # A compiled step does read a variable anew.
+        # A compiled step keeps a Python number from when it was traced, but reads a variable anew.
+        is_traced = isinstance(setting, int | float)
         doubt = self._memory.doubt_about(name, value) if is_traced else None
         return doubt or value
 

@@ -93,8 +93,10 @@ def values_of(schedule: KerasSchedule, model: keras.Model) -> ScheduleValues:
     """Return the cheapest way to get this schedule's rates."""
     if isinstance(schedule, NativeSchedule):
         return _NativeValues(schedule)
+    # `settings_of` leaves out tensors and variables, whose values may change after an evaluation.
     has_only_plain_settings = len(settings_of(schedule)) == len(vars(schedule))
     is_piecewise = _is_exactly(schedule, "PiecewiseConstantDecay")
+    # Keras's own schedules accept a vector of steps, except for the piecewise one of Keras 2.
     takes_vectors = is_keras_3(model) if is_piecewise else is_built_in(schedule)
     if takes_vectors and has_only_plain_settings:
         return _BlockValues(schedule, backend_of(model))

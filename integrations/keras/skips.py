@@ -48,7 +48,11 @@ class SkipTally:
         self._last = now
 
     def count(self, optimizer: keras.optimizers.Optimizer) -> None:
-        """Add the skips since the last call."""
+        """Add the skips since the last call.
+
+        Without a skip, the streak has risen as far as `iterations` has, or has begun again because
+        the scale grew. Any other streak means skips, and the scale shows how many.
+        """
         last = self._last
         now = _LossScaleState.of(optimizer)
         self._last = now
@@ -59,6 +63,7 @@ class SkipTally:
             return
         halvings = round(math.log2(last.scale / now.scale))
         self.total += max(halvings, 1)  # The scale is never halved below 1.
+        # The streak counts the updates since the last skip.
         self.first_update_after = now.iterations - self.total - now.streak
 
 

@@ -183,13 +183,14 @@ class _JaxScalars(Scalars):
             for part, members in enumerate(parts)
             for index, variable in enumerate(members)
         }
+        # Each is a list of the state and an index in it, or None if the state lacks the variable.
         self._positions = [positions.get(id(variable)) for variable in variables]
 
     def fetch(self, state: JaxState | None = None) -> Snapshot:
         state = state or _compat.live_jax_state(self._model)
         arrays = []
         for variable, position in zip(self._variables, self._positions, strict=True):
-            if state and position:
+            if state and position is not None:
                 part, index = position
                 arrays.append(state[part][index])
             else:
@@ -212,12 +213,12 @@ class _JaxScalars(Scalars):
             new = sys.modules["jax"].device_put(new, sharding)
         state[part][index] = new
 
-        def train_with_new_value(train_function: Any, fits_state: JaxState, data: object) -> Any:
-            # `fit` keeps a reference of its own to the state, whose lists may be other lists.
-            if fits_state[part][index] is old:
-                fits_state = tuple(list(arrays) for arrays in fits_state)
-                fits_state[part][index] = new
-            return train_function(fits_state, data)
+        def train_with_new_value(train_function: Any, batch_state: JaxState, data: object) -> Any:
+            # `fit` keeps a reference of its own to the state, which may still have the old array.
+            if batch_state[part][index] is old:
+                batch_state = tuple(list(arrays) for arrays in batch_state)
+                batch_state[part][index] = new
+            return train_function(batch_state, data)
 
         wrap_next_batch(self._model, train_with_new_value)
 

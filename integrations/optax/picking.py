@@ -55,7 +55,12 @@ class LeafPicker:
         return structure
 
     def _prune(self, state: PyTree) -> None:
-        """Keep the state's structure, with each branch that has no wanted leaf cut off."""
+        """Keep the state's structure, with each branch that has no wanted leaf cut off.
+
+        Such a branch becomes a single leaf of the pruned structure, so `flatten_up_to` returns it
+        whole and does not descend into it. To find the branches, each leaf of the state is replaced
+        by its index. `_positions` then says where the wanted leaves are among the parts.
+        """
         wanted = set(self._wanted)
 
         def has_nothing_wanted(branch: PyTree) -> bool:

@@ -139,8 +139,10 @@ class OptaxProbe(Probe):
             self._report_held(self._held, start=None)
 
     def _hold(self, first: Observation) -> None:
+        """Keep back the first state of a run, or the first after a checkpoint has been loaded."""
         self._held = first
         self.adapter.place_in_run(first.count, offset=0, is_new=False)
+        # There is nothing to wait for if the count is 0, or the latest call made the only update.
         shows_all_its_updates = first.count == int(first.ends_with_update)
         if shows_all_its_updates:
             self._report_held(first, start=0)
@@ -153,8 +155,9 @@ class OptaxProbe(Probe):
         """
         start = first.count - (second.count - first.count)
 
-        # Any of the skips so far may have taken the place of an update in the first step, and
-        # those of the second step made that longer than its updates show.
+        # Both steps made as many calls, and a call is an update or a skip. So each skip in the
+        # second step means one more update in the first, and each skip in the first one fewer.
+        # All the skips before the second step are taken to lie in the first.
         skips_in_second = second.total_skips - first.total_skips
         extra_skips = first.total_skips - skips_in_second
         if self.layout.mini_step is None:
@@ -167,6 +170,7 @@ class OptaxProbe(Probe):
     def _report_held(self, held: Observation, start: int | None) -> None:
         """Report the first step's updates from `start`, or only its last if that is None."""
         self._held = None
+        # The first step certainly made the update that it ends with, if it ends with one.
         known_start = held.count - int(held.ends_with_update)
         if start is None and known_start > 0:
             self.adapter.recorder.is_excused = True
@@ -214,11 +218,16 @@ class _StateReading:
 
 
 def _carry_of_mini_steps(first: int, second: int) -> int:
-    """Return the whole updates in the mini-step from which the first step began.
+    """Return -1, 0 or 1, to add to the count at which the first step began under `MultiSteps`.
 
-    That mini-step lies as far before `first` as `second` lies after it. Below 0, it belongs to the
-    update before. Above any that has been seen, it may belong to the next update, because the
-    state does not say how many mini-steps make one.
+    The count and the mini-step are like two digits of one number, and this is the carry from
+    subtracting the mini-steps. The first step began at a mini-step as far before `first` as
+    `second` is after it. Below 0, that belongs to the update before. Above any that has been seen,
+    it may belong to the next update, because the state does not say how many mini-steps make one.
+
+    Args:
+        first: The mini-step after the first step.
+        second: The mini-step after the second step.
     """
     before_first = first - (second - first)
     if before_first < 0:

@@ -128,7 +128,10 @@ class _StateTree:
         is_scheduled = any(node.contains(found) or found.acts_on(node) for found in schedules)
         is_scaled = is_scheduled or _find(node.state, _adapts_rate)
         rate = None if is_scaled else self._leaf(node, f".hyperparams[{_RATE!r}]")
-        is_constant = _RATE not in getattr(node.state, "hyperparams_states", [_RATE])
+        # Only a scheduled hyperparameter has a state. The older `InjectHyperparamsState` does not
+        # list those, so there the rate has to be taken for a schedule.
+        scheduled_names = getattr(node.state, "hyperparams_states", [_RATE])
+        is_constant = _RATE not in scheduled_names
         return self._layout([node], suffix, count, rate, is_constant)
 
     def counted_layout(self, counters: Sequence[_Node], field: str) -> Layout:
@@ -139,6 +142,7 @@ class _StateTree:
         self, nodes: Sequence[_Node], suffix: str, count: int, rate: int | None, is_constant: bool
     ) -> Layout:
         """Add the transformations around these nodes, which share one series."""
+        # A plateau's scale belongs in the series only if it applies to every one of the nodes.
         plateaus = [found for found in self.find(_is_plateau) if all(map(found.acts_on, nodes))]
         accumulations = self._nested_with(nodes[0], _is_accumulation)
         finite_checks = self._nested_with(nodes[0], _is_finite_check)
