@@ -28,6 +28,10 @@ _SCALE_CHANGED = (
     "reduce_on_plateau changed its scale within one call, and the state does not show at which "
     "update. Call observe() after each update"
 )
+_SKIPS_MOVED_SCHEDULE = (
+    "skipped calls have advanced the schedule, and the state does not show when. Put "
+    "apply_if_finite around inject_hyperparams, or call observe() after each update"
+)
 _START_NOT_SEEN = (
     "The first state that observe() saw had %d updates behind it, and nothing shows how many of "
     "them this process made, so the earlier ones are not logged. If the run is new, and only then, "
@@ -53,12 +57,14 @@ class Observation:
         def number(leaf: int | None) -> float:
             return 0 if leaf is None else np.asarray(leaves[leaf]).item()
 
+        count = int(number(layout.count))
+        total_skips = int(number(layout.total_skips))
         return cls(
-            count=int(number(layout.count)),
+            count=count - total_skips if layout.counts_skips else count,
             rate=None if layout.rate is None else float(number(layout.rate)),
             scale=math.prod(map(number, layout.scales)),
             mini_step=int(number(layout.mini_step)),
-            total_skips=int(number(layout.total_skips)),
+            total_skips=total_skips,
             was_skipped=any(map(number, layout.skip_flags)),
         )
 
@@ -191,12 +197,16 @@ class OptaxProbe(Probe):
     def _rate_of(self, update: int, after: Observation, scale_before: float) -> float | Exception:
         """Return the rate of one of a step's updates, from the state after that step."""
         is_latest_call = update == after.count - 1 and after.mini_step == 0
+        if self.layout.counts_skips and after.was_skipped:
+            is_latest_call = False
         if not is_latest_call and after.scale != scale_before:
             return Unknown(_SCALE_CHANGED)
         if after.rate is not None and (is_latest_call or self.layout.is_rate_constant):
             return after.rate * after.scale
         if self._given_rate is None:
             return Unknown(_SCALED_FURTHER if after.rate is None else _ONLY_LAST_SHOWN)
+        if self.layout.counts_skips and after.total_skips:
+            return Unknown(_SKIPS_MOVED_SCHEDULE)
         try:
             return float(self._given_rate(update)) * after.scale
         except Exception as error:  # The user's schedule may raise anything.

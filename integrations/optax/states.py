@@ -1,7 +1,7 @@
 """Finds the count and the rate among the leaves of a pytree that holds optax's state."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -29,13 +29,15 @@ class Layout:
 
     Attributes:
         suffix: What tells this optimizer's tag from the others'.
-        count: The updates so far.
+        count: The updates so far, and the skipped calls too if `counts_skips` says so.
         rate: The injected rate of the latest call, unless the optimizer scales it further.
         is_rate_constant: Whether that rate is a number, and no schedule.
         scales: The factors that `reduce_on_plateau` put on the latest call.
         mini_step: The batches that `MultiSteps` has accumulated towards the next update.
         total_skips: The calls that `apply_if_finite` has skipped.
         skip_flags: Numbers that are not 0 if the latest call was skipped.
+        counts_skips: Whether `apply_if_finite` lies within `inject_hyperparams`. A skipped call
+            then advances the count and the schedule.
     """
 
     suffix: str
@@ -46,6 +48,7 @@ class Layout:
     mini_step: int | None
     total_skips: int | None
     skip_flags: tuple[int, ...]
+    counts_skips: bool = False
 
     @property
     def leaves(self) -> set[int]:
@@ -132,7 +135,9 @@ class _StateTree:
         # list those, so there the rate has to be taken for a schedule.
         scheduled_names = getattr(node.state, "hyperparams_states", [_RATE])
         is_constant = _RATE not in scheduled_names
-        return self._layout([node], suffix, count, rate, is_constant)
+        layout = self._layout([node], suffix, count, rate, is_constant)
+        skips_within = any(node.contains(found) for found in self.find(_is_finite_check))
+        return replace(layout, counts_skips=skips_within and not accumulations)
 
     def counted_layout(self, counters: Sequence[_Node], field: str) -> Layout:
         """Return the layout of an optimizer whose state shows only a count."""

@@ -79,6 +79,20 @@ def test_optax_logs_what_moved_the_weights(
 
 
 @pytest.mark.parametrize("per_call", [1, 4])
+def test_a_call_that_is_skipped_within_the_injection_is_no_update(per_call, warned):
+    optimizer = inject(lambda learning_rate: optax.apply_if_finite(optax.sgd(learning_rate), 9))
+    with StateRecorder(sink := lrlog.MemorySink(), rate=RATE) as log:
+        weights, _ = train(optimizer(RATE), log, (5, 6, 15), per_call)
+    applied = [-rate for rate in weights.tolist() if rate]
+    assert values(sink.points) == close_to([applied[step] for step in steps(sink.points)])
+    if per_call == 1:
+        assert (steps(sink.points), warned()) == (list(range(21)), [])
+    else:
+        assert steps(sink.points) == [0, 1, 2, 3, 5, 9, 16, 20]
+        assert "skipped calls have advanced the schedule" in warned()[0]
+
+
+@pytest.mark.parametrize("per_call", [1, 4])
 def test_a_resume_goes_on_from_the_states_count(per_call):
     sink, optimizer = lrlog.MemorySink(), optax.sgd(RATE)
     start = train(optimizer, None, span=range(12))
