@@ -99,7 +99,9 @@ class Grouper:
         self._wording_ids = np.asarray(columns.wording_ids)
         self._labels = list(columns.labels)
         self._label_ids = np.asarray(columns.label_ids)
-        self._is_aggregate = np.array([_names_an_aggregate(label) for label in self._labels])
+        # A spreadsheet's totals take one row. With more rows, "sum" is the name of a run.
+        has_one_row = np.bincount(self._label_ids, minlength=len(self._labels)) == 1
+        self._is_aggregate = has_one_row & [_names_an_aggregate(label) for label in self._labels]
 
     def wording_of(self, row: int) -> Wording:
         """Return the wording of a row."""

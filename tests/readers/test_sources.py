@@ -50,6 +50,12 @@ def test_another_tools_json_is_not_taken_for_a_damaged_journal():
         assert {point.tag for point in lrlog.read("a.jsonl")} == {"lr"}
 
 
+def test_a_run_that_is_named_like_a_row_of_totals_is_read():
+    rows = [f"{run},{step},0.{step}" for run in ("max", "sum") for step in (1, 2, 3)]
+    points = lrlog.read(file("a.csv", "\n".join(["run,step,lr", *rows, "Total,12,1.2"])))
+    assert sorted(point.tag for point in points) == ["lr/max"] * 3 + ["lr/sum"] * 3
+
+
 def test_a_journal_is_joined_to_the_one_that_it_continues():
     write_journal("runs/1.jsonl", 0.1, range(10))
     write_journal("runs/2.jsonl", 0.5, range(20))
