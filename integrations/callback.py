@@ -129,6 +129,10 @@ class LoggingCallback:
         vars(successor)["_journal"] = self._journal
         return successor
 
+    def extend_tag(self, suffix: str) -> None:
+        """Lengthen the tag before the first fit. Unlike `tag=`, this keeps the prefix `lrlog/`."""
+        self._options.tag += suffix
+
     def __getstate__(self) -> dict[str, Any]:
         """Return the options only. A copy starts its own recorder when it is used."""
         return {name: value for name, value in vars(self).items() if name not in self._TRANSIENT}

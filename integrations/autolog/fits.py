@@ -132,8 +132,7 @@ class Fits:
             self._models_by_places[places] += 1
             number = self._models_by_places[places]
             if number > 1:
-                # As an argument, a tag would lose its prefix in a place that the script shares.
-                callback._options.tag += f"-{number}"  # noqa: SLF001
+                callback.extend_tag(f"-{number}")
         return callback
 
     def _known_places(self, integration: str) -> frozenset[object]:
