@@ -22,7 +22,7 @@ _HIDES_EARLIER_RUN = (
     "%r already holds a run of %r. This one begins at step 0 too, so it hides that one from "
     "lrlog.read, and hides it or blends with it in a chart. To keep both, start a run for each, in "
     "its own folder and journal, or give each its own tag=. If this is a resume, load the "
-    "optimizer's state too, or give attach the updates made so far as step=."
+    "optimizer's state too, or give the updates made so far as step= or --step."
 )
 
 

@@ -78,7 +78,7 @@ def _at_address(address: str) -> list[Sequence[Readable]]:
     if kinds := _kinds_at(address, path):
         return kinds
     if path and not path.exists():
-        raise FileNotFoundError(f"There is no such journal or folder: {address}")
+        raise FileNotFoundError(f"There is no such file or folder: {address}")
     if path and path.is_file():
         raise ValueError(
             f"{address} holds no run. It is not an event file or a W&B run, and it is not text, "

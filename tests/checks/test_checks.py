@@ -420,4 +420,4 @@ def test_check_prints_its_findings_and_has_a_status_for_ci():
     assert shown.startswith("[unfinished] The learning rate is still warming up, at 0.099")
     (found,) = json.loads(run(*command, ramping, "--total-steps", 100, "--json", status=1).stdout)
     assert found == lrlog.check(ramping, 100)[0]._asdict()
-    assert "no such journal" in run(*command, "nowhere", status=2).stderr
+    assert "no such file" in run(*command, "nowhere", status=2).stderr

@@ -102,7 +102,7 @@ def test_epochs_on_the_axis_allow_for_a_last_one_cut_short():
         ("frob", "No such command"),
         ("plot --lgo", "--log"),
         ("plot", "no journal in"),
-        ("plot nowhere", "no such journal or folder"),
+        ("plot nowhere", "no such file or folder"),
         ("plot recipe.yaml", "recipe.yaml has no curve"),
         ("plot empty", "holds no run"),
         ("plot run.jsonl --tag lr", "its names are: learning_rate"),
