@@ -74,9 +74,11 @@ def choose_axis(columns: Columns, main: Rates, is_console_text: bool) -> Axis:
         step = min(advancing, key=lambda step: _preference(step, epoch, main))
         columns.refuse_if_faulty(step.column)
         columns.refuse_if_ambiguous(step.column)
-        if epoch and _restarts_each_epoch(step, epoch, main):
+        if not (epoch and _restarts_each_epoch(step, epoch, main)):
+            return _axis_of_steps(step, epoch, main)
+        # Steps from a guessed length of an epoch are false, so the epoch is better if it will do.
+        if _shows_epoch_length(step, main) or _changes_within_epochs(epoch, main):
             return _axis_across_epochs(columns.source, step, epoch, main)
-        return _axis_of_steps(step, epoch, main)
 
     named_steps = [step for step in step_counters if not step.counter.is_vague]
     # A table's column "iter" must hold steps, but a printed "iter: 0.35" may be a duration.
@@ -153,11 +155,16 @@ def _choose_epoch(candidates: list[_Candidate], main: Rates) -> _Candidate | Non
     def changes(epoch: _Candidate) -> bool:
         return bool(_moves(epoch.values, main).any())
 
+    def is_proven(epoch: _Candidate) -> bool:
+        # No script abbreviates its epochs, so an "ep" that becomes "1K" counts episodes.
+        is_complete = len(_known(epoch.values[main.rows])) == len(main)
+        return changes(epoch) and (is_complete or epoch.counter.is_inherited)
+
     def preference(epoch: _Candidate) -> tuple[bool, bool, int]:
         return not changes(epoch), epoch.counter.is_inherited, epoch.counter.rank
 
     epochs = [candidate for candidate in candidates if candidate.counter.unit == "epoch"]
-    usable = [epoch for epoch in epochs if changes(epoch) or not epoch.counter.is_vague]
+    usable = [epoch for epoch in epochs if not epoch.counter.is_vague or is_proven(epoch)]
     return min(usable, key=preference, default=None)
 
 
@@ -239,6 +246,18 @@ def _unit_of(step: _Candidate, main: Rates) -> str:
     return "update" if rises_by_one.any() else UNKNOWN_UNIT
 
 
+def _shows_epoch_length(step: _Candidate, main: Rates) -> bool:
+    """Return whether a counter that restarts in each epoch states its total, or counts by 1."""
+    has_total = len(_known(step.totals[main.rows])) > 0
+    return has_total or bool((_moves(step.values, main) == 1).any())
+
+
+def _changes_within_epochs(epoch: _Candidate, main: Rates) -> bool:
+    """Return whether the rate changes between two rows that are not known to differ in epoch."""
+    is_new_epoch = np.abs(np.diff(epoch.values[main.rows])) > 0  # False beside a NaN
+    return bool((np.diff(main.values)[~is_new_epoch] != 0).any())
+
+
 def _axis_of_steps(step: _Candidate, epoch: _Candidate | None, main: Rates) -> Axis:
     """Build the axis of a counter that runs through the whole training."""
     # In a log that stays within one epoch, "150/640" may give the length of that epoch.
@@ -265,7 +284,8 @@ def _axis_across_epochs(source: str, step: _Candidate, epoch: _Candidate, main: 
     # the first rows may lack it, and would then look like another run.
     epoch_counts = 1 if epoch.counter.is_inherited else np.nan_to_num(epoch.totals, nan=1)
     totals = lengths * epoch_counts
-    return Axis(_unit_of(step, main), _valid_steps(steps), printed_epochs, totals)
+    unit = _unit_of(step, main) if _shows_epoch_length(step, main) else UNKNOWN_UNIT
+    return Axis(unit, _valid_steps(steps), printed_epochs, totals)
 
 
 def _epoch_lengths(source: str, step: _Candidate, main: Rates) -> Array:
@@ -278,8 +298,7 @@ def _epoch_lengths(source: str, step: _Candidate, main: Rates) -> Array:
     starts_at_0 = np.nanmin(steps) == 0
     if np.isnan(stated).all():
         length = np.nanmax(steps) + 1 if starts_at_0 else np.nanmax(steps)
-        moves = _moves(step.values, main)
-        if not (moves == 1).any():
+        if not _shows_epoch_length(step, main):
             log.warning(
                 "%s does not say how long an epoch is, and its %s starts again in each one. "
                 "An epoch is taken to have %d steps, so later steps may be too low.",

@@ -34,6 +34,8 @@ _NAMED_NUMBER = re.compile(
         \d{1,3}(?:,\d{3}){1,9} | nan | inf
       | -? (?:\d{1,30}(?:\.\d{0,30}|,\d{1,30})? | \.\d{1,30}) (?:e[-+]?\d{1,3})?
     )
+    # As in "step:12K", which has lost its last digits
+    (?P<magnitude> (?-i:[kKMGBT]) )?
     (?![\w%]|\.\d)
     # A total, as in 10/500
     (?: \s{0,9}(?:/|of\ )\s{0,20} (?P<total>\d[\d,]{0,20}\d|\d) )?
@@ -165,7 +167,11 @@ def _named_numbers(text: str) -> dict[str, str]:
     """Return the numbers of a line by their names, with the totals that counters state."""
     cells: dict[str, str] = {}
     occurrences: dict[str, int] = {}
-    for name, number, total, batch, batches in _NAMED_NUMBER.findall(text):
+    for name, number, magnitude, total, batch, batches in _NAMED_NUMBER.findall(text):
+        if magnitude:
+            # The number is too rough to use. The empty cell keeps the line from taking another
+            # line's step in its place.
+            number = ""
         if batch and not counter_named(name):  # As in "Train: [3][150/640]".
             name = "epoch"
         if name in cells:

@@ -205,6 +205,8 @@ class MainCurve:
             return Relation.UNCLEAR if is_other_training else Relation.REMARK
         if is_interleaved and self._fills_gaps(other, rates):
             return Relation.SAME_CURVE
+        if self._is_first_line(other, rates):
+            return Relation.SAME_CURVE if self._leads_into_curve(rates) else Relation.UNCLEAR
         is_remark = other.is_remark and not self._group.is_remark
         if is_remark or not other.may_be_curve:
             return Relation.REMARK
@@ -224,6 +226,26 @@ class MainCurve:
         steps = self._steps_by_row[inner.rows]
         in_gaps = (self._steps[following - 1] < steps) & (steps < self._steps[following])
         return bool(len(inner) and in_gaps.all() and self._agrees(rates))
+
+    def _is_first_line(self, other: Group, rates: Rates) -> bool:
+        """Return whether `other` is the line before this curve's, with some text in front of it.
+
+        A prompt or a message without a line ending is often glued to the first line of training.
+        """
+        if len(rates) > 1 or len(self._rates) < 2 or other.is_remark:
+            return False
+        usual = self._group.wording
+        ends_alike = other.wording.words[-len(usual.words) :] == usual.words
+        reads_alike = usual.has_loss and ends_alike and other.wording.fields == usual.fields
+        row = rates.rows[0]
+        first_step, second_step = self._steps[:2]
+        is_one_interval_before = self._steps_by_row[row] == 2 * first_step - second_step
+        return bool(reads_alike and row < self._rates.rows[0] and is_one_interval_before)
+
+    def _leads_into_curve(self, rates: Rates) -> bool:
+        """Return whether a single rate is in line with the first two of this curve."""
+        first, second = self._rates.values[:2]
+        return bool(abs(rates.values[0] - (2 * first - second)) <= _RATE_TOLERANCE * first)
 
     def _relation_of_interleaved(self, other: Group, rates: Rates) -> Relation:
         """Tell another optimizer's lines from remarks that repeat this curve's rate."""

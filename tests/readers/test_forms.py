@@ -103,9 +103,10 @@ def test_steps_that_restart_in_each_epoch_make_one_axis_of_the_training_rows():
     rows = [
         {"mode": mode, "epoch": epoch, "iter": step, "lr": rate}
         for epoch in (1, 2)
-        for mode, step, rate in (("train", 50, 0.1), ("train", 100, 0.1), ("val", 500, 0.7))
+        for mode, step, rate in (("train", 50, 0.1), ("train", 100, 0.2), ("val", 500, 0.7))
     ]
-    assert pairs_in("\n".join(map(json.dumps, rows))) == [(50 * i, 0.1) for i in (1, 2, 3, 4)]
+    points = pairs_in("\n".join(map(json.dumps, rows)))
+    assert points == [(50, 0.1), (100, 0.2), (150, 0.1), (200, 0.2)]
     only_val = [{"mode": "val", "epoch": epoch, "iter": 500, "lr": 0.7} for epoch in (1, 2)]
     assert pairs_in("\n".join(map(json.dumps, only_val))) == [(1, 0.7), (2, 0.7)]
     text = "Epoch [1][600/640] lr: 0.1\nEpoch [2][150/640] lr: 0.1\n"

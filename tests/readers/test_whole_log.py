@@ -182,7 +182,42 @@ def test_lines_that_may_be_another_curve_are_not_left_out_in_silence(warned):
 
 def test_lines_whose_step_cannot_be_read_are_not_left_out_in_silence(warned):
     assert read(USUAL + "step 1.0k loss 1.0 lr 0.5\nstep 1.1k loss 1.0 lr 0.4\n") == {"lr": CURVE}
-    assert "the 2 like line 10 were not" in warned()[0]
+    assert "2 row(s) with a rate but without the step" in warned()[0]
+
+
+def test_lines_whose_steps_are_mostly_abbreviated_are_counted_and_borrow_no_step():
+    rates = [round(0.001 - 1e-5 * row, 6) for row in range(20)]
+    text = ""
+    for step, rate in zip(range(200, 4001, 200), rates, strict=True):
+        shown = step if step < 1000 else f"{round(step / 1000)}K"
+        episodes = step * 3 // 10 if step < 3400 else "1K"
+        text += f"step:{shown} ep:{episodes} loss:1.0 lr:{rate}\n"
+        if step % 1000 == 0:
+            text += f"Checkpoint after step {step}\n"
+    assert read(text) == {"lr": list(enumerate(rates))}
+    assert unit_of(text) == "row"
+
+
+def test_text_in_front_of_the_first_line_does_not_cost_its_point(warned):
+    assert read("Loading the data..." + USUAL.replace("step", " step", 1)) == {"lr": CURVE}
+    assert not warned()
+
+
+def test_a_banner_that_reads_like_a_first_line_is_no_point_if_its_rate_is_out_of_line(warned):
+    assert read("Starting at step 0 loss 0.0 lr 0.5\n" + USUAL) == {"lr": CURVE}
+    assert "the 1 like line 1 were not" in warned()[0]
+
+
+@pytest.mark.parametrize(("fall_in_epoch", "unit"), [(0, "epoch"), (0.001, "step")])
+def test_a_guessed_length_of_an_epoch_gives_no_updates(fall_in_epoch, unit):
+    text = "".join(
+        f"epoch {epoch} step {step} loss 1.0 lr {0.1 / epoch - fall_in_epoch * step / 100:.5f}\n"
+        for epoch in (1, 2, 3, 4)
+        for step in (0, 100)
+    )
+    assert unit_of(text) == unit
+    if unit == "epoch":
+        assert read(text) == {"lr": [(1, 0.1), (2, 0.05), (3, 0.03333), (4, 0.025)]}
 
 
 @pytest.mark.parametrize(
