@@ -96,11 +96,18 @@ class LoggedCurve:
         Between two points the bounds are straight, so a difference shows at one of the two ends.
         """
         for start in range(0, len(self.steps), _CHUNK_SIZE):
-            logged = self.steps[start : start + _CHUNK_SIZE]
-            # A stable sort merges sorted runs quickly, which `np.unique` would not do.
-            steps = np.sort(np.concatenate([logged - 1, logged, logged + 1]), kind="stable")
-            is_new = np.append(True, steps[1:] > steps[:-1])
-            yield steps[is_new & (steps >= first) & (steps <= last)]
+            steps = _with_neighbours(self.steps[start : start + _CHUNK_SIZE])
+            yield steps[(steps >= first) & (steps <= last)]
+
+
+def _with_neighbours(steps: Ints) -> Ints:
+    """Return some rising steps together with the steps next to them, in order and each once."""
+    if steps[-1] - steps[0] == len(steps) - 1:  # as in a dense log
+        return np.arange(steps[0] - 1, steps[-1] + 2)
+    # A stable sort merges sorted runs quickly, which `np.unique` would not do.
+    merged = np.sort(np.concatenate([steps - 1, steps, steps + 1]), kind="stable")
+    distinct: Ints = merged[np.append(True, merged[1:] > merged[:-1])]
+    return distinct
 
 
 @dataclass
