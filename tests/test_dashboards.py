@@ -94,10 +94,10 @@ def test_mlflow_shows_the_drops(output, page):
     with mlflow_server(output / "mlflow.db") as server:
         (run,) = mlflow.MlflowClient(server.url).search_runs(["0"], "run_name = 'pytorch'")
         page.goto(f"{server.url}/#/experiments/0/runs/{run.info.run_id}/model-metrics")
-        expect(page.get_by_text("learning_rate").first).to_be_visible()
-        page.get_by_test_id("experiment-view-compare-runs-card").get_by_role("button").nth(
-            -2
-        ).click()
+        page.get_by_placeholder("Search metric charts").fill(KEY)
+        card = page.get_by_test_id("experiment-view-compare-runs-card")
+        expect(card).to_have_count(1)
+        card.get_by_role("button").nth(-2).click()
         line = page.get_by_role("dialog").locator(".scatterlayer .js-line").first
         expect(line).to_be_attached()
         screenshot(page, "mlflow.png")
