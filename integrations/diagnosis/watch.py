@@ -307,7 +307,9 @@ class SchedulerWatch:
 
         obstacle = outcome.obstacle
         self.note(not_checked=obstacle.reason if obstacle else None)
-        if obstacle and obstacle.advice and not self._is_asked:  # If asked, the planner says why.
+        # Under `plan=` the planner says why, and once the run is over nothing lies ahead.
+        is_worth_notice = not (self._is_asked or is_last)
+        if obstacle and obstacle.advice and is_worth_notice:
             self._adapter.recorder.warn(NOTICE, obstacle.reason, obstacle.advice)
         is_in_step = self._is_in_step and not is_guessed
         return ScheduleInfo(
