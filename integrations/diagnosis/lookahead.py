@@ -21,11 +21,6 @@ from lrlog.integrations.torch.rates import first_group
 from lrlog.planning.info import PlanRow
 from lrlog.planning.length import RunLength
 
-NOTICE = (
-    "The schedule is not checked ahead of time, because %s. Each update is still checked. To have "
-    "mistakes reported early, %s."
-)
-
 
 class Obstacle(NamedTuple):
     """A reason why the curve ahead is not checked.

@@ -10,7 +10,7 @@ from lrlog.analysis.evidence import Evidence, Ignored
 from lrlog.integrations.diagnosis import _compat, pace, schedulers, stalls
 from lrlog.integrations.diagnosis.facts import TrainerFacts
 from lrlog.integrations.diagnosis.forecast import Forecast
-from lrlog.integrations.diagnosis.lookahead import NOTICE, Situation, may_call_ahead
+from lrlog.integrations.diagnosis.lookahead import Situation, may_call_ahead
 from lrlog.integrations.diagnosis.pace import EPOCHS_TO_MEASURE, UPDATES_TO_MEASURE, Observation
 from lrlog.integrations.diagnosis.schedulers import Search, Stepped
 from lrlog.integrations.diagnosis.stalls import OtherOptimizersScheduler, PlateauState
@@ -18,6 +18,7 @@ from lrlog.integrations.torch.probe import TorchProbe
 from lrlog.integrations.torch.rates import as_number, default_rate, first_group
 from lrlog.integrations.torch.wrappers import has_hooks
 from lrlog.monitoring import randomness
+from lrlog.monitoring.planner import NOT_LOOKING_AHEAD
 from lrlog.planning.info import ScheduleInfo
 from lrlog.planning.length import RunLength
 from lrlog.recording.optimizer_adapter import OptimizerAdapter
@@ -310,7 +311,7 @@ class SchedulerWatch:
         # Under `plan=` the planner says why, and once the run is over nothing lies ahead.
         is_worth_notice = not (self._is_asked or is_last)
         if obstacle and obstacle.advice and is_worth_notice:
-            self._adapter.recorder.warn(NOTICE, obstacle.reason, obstacle.advice)
+            self._adapter.recorder.warn(NOT_LOOKING_AHEAD, obstacle.reason, obstacle.advice)
         is_in_step = self._is_in_step and not is_guessed
         return ScheduleInfo(
             outcome.rows, unknown=outcome.unknown, is_pure=True, is_in_step=is_in_step

@@ -35,6 +35,11 @@ _SAMPLES_TO_CHECK = 300
 
 _POINTS_BETWEEN_CHECKS = 10_000  # A long plan is checked and thinned this often.
 
+NOT_LOOKING_AHEAD = (
+    "The schedule is not checked ahead of time, because %s. Each update is still checked. To have "
+    "mistakes reported early, %s."
+)
+
 
 class Planner:
     """Makes a plan from each `ScheduleInfo` that allows one.
@@ -85,8 +90,11 @@ class Planner:
             return
         is_in_step = not self.has_several_optimizers if info.is_in_step is None else info.is_in_step
         is_checked = bool(self._outlook.total_steps) and is_in_step
-        is_worth_checking = info.is_pure and is_checked and self._findings.are_wanted
-        if self._is_asked or is_worth_checking:
+        if self._is_asked:
+            self._begin(info.rows, info.length, is_checked)
+        elif not info.is_pure:
+            self._warn_of_users_code(is_checked)
+        elif is_checked and self._findings.are_wanted:
             self._begin(info.rows, info.length, is_checked)
 
     def advance(self, seconds: float) -> None:
@@ -110,11 +118,13 @@ class Planner:
         multiples = _multiples_among(rates)
         distinct = {source: rates[source] for source, _ in multiples.values()}
         curves = [rate.curve for rate in distinct.values()]
-        if not (self._is_asked or all(map(is_pure, curves))):
-            return
-
         schedule = next(iter(rates.values())).bound
         total = schedule.run_length.total_steps
+        is_checked = bool(total) and not self.has_several_optimizers
+        if not (self._is_asked or all(map(is_pure, curves))):
+            self._warn_of_users_code(is_checked)
+            return
+
         run_end = total or max(curve.span for curve in curves) - schedule.shift
         end = min(run_end, schedule.end)
         # A chart shows the schedule from its start, but the checks need only what lies ahead.
@@ -126,7 +136,6 @@ class Planner:
         self._scaling_advice.consider(rates, info.starts, steps)
 
         rows = ((step, None, {tag: rate(step) for tag, rate in distinct.items()}) for step in steps)
-        is_checked = bool(total) and not self.has_several_optimizers
         self._begin(rows, schedule.length, is_checked, multiples)
         lets_go_before_run_ends = end == schedule.end and end < (total or math.inf)
         if lets_go_before_run_ends:
@@ -201,6 +210,12 @@ class Planner:
             if not plan.is_whole:
                 last = points[-1].step
                 self._warn_of_no_plan(f"the run ended when it was known up to update {last}")
+
+    def _warn_of_users_code(self, would_be_checked: bool) -> None:
+        """Say that `plan=True` is all that the checks lack. The user's code may have effects."""
+        if would_be_checked and self._findings.are_wanted:
+            advice = "let lrlog call it with plan=True"
+            self._warnings.once(NOT_LOOKING_AHEAD, "it runs your own code", advice)
 
     def _warn_of_no_plan(self, reason: str) -> None:
         if self._is_asked and reason:
