@@ -166,7 +166,9 @@ def _split_by_optimizer(run: RunLog, total: int | None) -> list[RunLog]:
         logger, optimizer = _owners_of(tag, run)
         if (logger, optimizer) not in runs:
             *earlier, latest = run.segments(tag) or [Settings()]
-            if total and run.unit == "update":
+            # A count without a name may be of samples. If so, it soon passes the total.
+            may_count_updates = run.unit == "step" and curve.steps[-1] <= (total or 0)
+            if total and (run.unit == "update" or may_count_updates):
                 latest = replace(latest, total_steps=total)
             last_step = run.last_steps.get(optimizer, run.last_step)
             empty = replace(run, curves={}, settings=[*earlier, latest], last_step=last_step)

@@ -56,6 +56,16 @@ def test_a_run_that_is_named_like_a_row_of_totals_is_read():
     assert sorted(point.tag for point in points) == ["lr/max"] * 3 + ["lr/sum"] * 3
 
 
+@pytest.mark.parametrize(("batch_size", "expected"), [(1, ["unfinished"]), (64, [])])
+def test_a_given_total_applies_to_an_unnamed_count_that_stays_within_it(batch_size, expected):
+    lines = [
+        f"Epoch 1 [{step * batch_size}/{2000 * batch_size}] loss 1.0 lr {1 - step / 4000:.4e}"
+        for step in range(10, 1001, 10)
+    ]
+    findings = lrlog.check(file("a.log", "\n".join(lines)), total_steps=1000)
+    assert [finding.code for finding in findings] == expected
+
+
 def test_a_journal_is_joined_to_the_one_that_it_continues():
     write_journal("runs/1.jsonl", 0.1, range(10))
     write_journal("runs/2.jsonl", 0.5, range(20))
