@@ -16,7 +16,6 @@ from lrlog.points import Point
 Floats = NDArray[np.floating]
 Ints = NDArray[np.signedinteger]
 Bools = NDArray[np.bool_]
-Array = Any  # for code whose arrays mypy cannot follow; prefer the three types above
 
 # The special values of `Curve.gaps`. Any other value is a tolerance.
 HELD = 0.0

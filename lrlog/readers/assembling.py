@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lrlog.analysis.curves import Array, Curve
+from lrlog.analysis.curves import Curve, Floats
 from lrlog.analysis.runs import RunLog
 from lrlog.analysis.settings import Settings
 from lrlog.common.messages import Warnings
@@ -208,7 +208,7 @@ class _Assembler:
         self._warnings.once(message, self._source, last_line)
         return rates[:-1]
 
-    def _steps(self, rates: Rates) -> Array:
+    def _steps(self, rates: Rates) -> Floats:
         """Return the steps of a series.
 
         On an axis of rows, the numbers begin again from 0 where the epoch goes back, so that the

@@ -6,29 +6,29 @@ that a crash cut off. A step that repeats may be a redrawn progress bar, or anot
 
 import numpy as np
 
-from lrlog.analysis.curves import Array
+from lrlog.analysis.curves import Bools, Floats, Ints
 
 # A cut takes the exponent off 2.0133e-05, which raises the rate far more than this.
 _MIN_RISE_OF_CUT_RATE = 10
 
 
-def is_reversed(steps: Array) -> bool:
+def is_reversed(steps: Floats) -> bool:
     """Return whether the rows were sorted with the newest first."""
     return len(steps) > 2 and bool((np.diff(steps) < 0).all())
 
 
-def turn_numbers(steps: Array) -> Array:
+def turn_numbers(steps: Floats) -> Ints:
     """Return, for each row, how many rows directly before it have the same step."""
     return rows_since(np.diff(steps, prepend=np.nan) != 0)
 
 
-def rows_since(is_start: Array) -> Array:
+def rows_since(is_start: Bools) -> Ints:
     """Number the rows, beginning again from 0 at each one where `is_start` is true."""
     indices = np.arange(len(is_start))
     return indices - np.maximum.accumulate(np.where(is_start, indices, 0))
 
 
-def takes_turns(steps: Array, values: Array) -> bool:
+def takes_turns(steps: Floats, values: Floats) -> bool:
     """Return whether the rows of each step come from several curves in turn.
 
     In one curve, a step's first value carries on from the last value of the step before. When
@@ -41,7 +41,7 @@ def takes_turns(steps: Array, values: Array) -> bool:
     return bool(np.count_nonzero(returns) > len(returns) / 2)
 
 
-def last_row_looks_cut(steps: Array, values: Array) -> bool:
+def last_row_looks_cut(steps: Floats, values: Floats) -> bool:
     """Return whether the last row lost some characters, as when 1500 is cut to 15."""
     if len(steps) < 2:
         return False
@@ -50,7 +50,7 @@ def last_row_looks_cut(steps: Array, values: Array) -> bool:
     return bool(goes_back or is_far_too_high)
 
 
-def find_strays(steps: Array, totals: Array) -> Array:
+def find_strays(steps: Floats, totals: Floats) -> Bools:
     """Mark the rows that go back to a step from which the log does not continue.
 
     After a resume, the next row follows at the usual distance. After a row that only quotes an
@@ -74,10 +74,11 @@ def find_strays(steps: Array, totals: Array) -> Array:
     begins_run = _total_changes(totals)[is_new_step]
     is_stray = goes_back & (goes_back_further | skips_ahead) & ~begins_run
     index_in_distinct = np.cumsum(is_new_step) - 1
-    return is_stray[index_in_distinct]
+    is_stray_by_row: Bools = is_stray[index_in_distinct]
+    return is_stray_by_row
 
 
-def run_starts(steps: Array, totals: Array) -> list[int]:
+def run_starts(steps: Floats, totals: Floats) -> list[int]:
     """Return the index of the first row of each run.
 
     A run begins where the stated total changes, or where the step goes back to the first step of
@@ -92,7 +93,7 @@ def run_starts(steps: Array, totals: Array) -> list[int]:
     return starts
 
 
-def _total_changes(totals: Array) -> Array:
+def _total_changes(totals: Floats) -> Bools:
     """Mark the rows that state another total than the last row that stated one."""
     stating = np.flatnonzero(~np.isnan(totals))
     changes = np.zeros(len(totals), bool)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lrlog.analysis.curves import Array
+from lrlog.analysis.curves import Floats, Ints
 from lrlog.common.messages import log
 from lrlog.readers.attempts import is_reversed, takes_turns
 from lrlog.readers.columns import Column, Columns, Rates
@@ -47,9 +47,9 @@ class Axis:
     """
 
     unit: str
-    steps: Array
-    epochs: Array
-    totals: Array
+    steps: Floats
+    epochs: Floats
+    totals: Floats
     total_is_run_length: bool = False
 
 
@@ -59,8 +59,8 @@ class _Candidate:
 
     column: Column
     counter: Counter
-    values: Array
-    totals: Array
+    values: Floats
+    totals: Floats
 
 
 def choose_axis(columns: Columns, main: Rates, is_console_text: bool) -> Axis:
@@ -126,7 +126,7 @@ def _wrong_side(columns: Columns, main: Rates) -> str:
     it, while the last has one below it.
     """
 
-    def has_counter(row: Array, suffix: str) -> bool:
+    def has_counter(row: Ints, suffix: str) -> bool:
         on_that_side = (
             column for name, column in columns.counters.items() if name.endswith(suffix)
         )
@@ -137,7 +137,7 @@ def _wrong_side(columns: Columns, main: Rates) -> str:
     return ABOVE_SUFFIX if last_has_below and not first_has_above else BELOW_SUFFIX
 
 
-def _stated_totals(columns: Columns, names: list[str], main: Rates) -> Array:
+def _stated_totals(columns: Columns, names: list[str], main: Rates) -> Floats:
     """Return each row's total, from the first of the columns `names` that states one."""
     for name in filter(columns.lengths.__contains__, names):
         totals = _known(columns.lengths[name].at(main.rows))
@@ -276,7 +276,8 @@ def _axis_across_epochs(source: str, step: _Candidate, epoch: _Candidate, main: 
     """Build one axis from a counter that starts again in each epoch."""
     lengths = _epoch_lengths(source, step, main)
     epochs = _with_first_epoch(epoch)
-    first_epoch = min(np.nanmin(epochs[main.rows]), 1)  # Tools count epochs from 0 or from 1.
+    # Tools count epochs from 0 or from 1.
+    first_epoch = min(float(np.nanmin(epochs[main.rows])), 1.0)
     steps = (epochs - first_epoch) * lengths + step.values
     printed_epochs = _printed_epochs(epoch, _unknown(len(steps)))
 
@@ -288,7 +289,7 @@ def _axis_across_epochs(source: str, step: _Candidate, epoch: _Candidate, main: 
     return Axis(unit, _valid_steps(steps), printed_epochs, totals)
 
 
-def _epoch_lengths(source: str, step: _Candidate, main: Rates) -> Array:
+def _epoch_lengths(source: str, step: _Candidate, main: Rates) -> Floats:
     """Return, for each row, the number of steps in an epoch of its run.
 
     That is the total which the rows state or, without one, the highest step that they reach.
@@ -318,16 +319,16 @@ def _epoch_lengths(source: str, step: _Candidate, main: Rates) -> Array:
     return np.where(is_other_run, step.totals, length)
 
 
-def _with_first_epoch(epoch: _Candidate) -> Array:
+def _with_first_epoch(epoch: _Candidate) -> Floats:
     """Return the epochs. Rows above the first line that names one are in the epoch before it."""
-    epochs: Array = epoch.values.copy()
+    epochs: Floats = epoch.values.copy()
     if epoch.column.name.endswith(ABOVE_SUFFIX):
         first = np.argmax(~np.isnan(epochs))
         epochs[:first] = epochs[first] - 1
     return epochs
 
 
-def _printed_epochs(epoch: _Candidate | None, unknown: Array) -> Array:
+def _printed_epochs(epoch: _Candidate | None, unknown: Floats) -> Floats:
     """Return the epochs that rows state themselves. An earlier line may be about another epoch."""
     return epoch.values if epoch and not epoch.counter.is_inherited else unknown
 
@@ -353,31 +354,31 @@ def _refuse_if_disordered(source: str, candidate: _Candidate, main: Rates) -> No
         )
 
 
-def _moves(values: Array, main: Rates) -> Array:
+def _moves(values: Floats, main: Rates) -> Floats:
     """Return the change of a counter from each row of the main series to the next."""
     return np.diff(_known(values[main.rows]))
 
 
-def _unknown(row_count: int) -> Array:
+def _unknown(row_count: int) -> Floats:
     """Return NaN for each row, in an array that takes no memory."""
     return np.broadcast_to(np.nan, row_count)
 
 
-def _known(values: Array) -> Array:
+def _known(values: Floats) -> Floats:
     return values[~np.isnan(values)]
 
 
-def _valid_steps(values: Array) -> Array:
+def _valid_steps(values: Floats) -> Floats:
     """Replace each value that cannot be a step with NaN."""
     is_valid = (values == np.floor(values)) & (values >= 0) & (values <= _MAX_STEP)
     return np.where(is_valid, values, np.nan)
 
 
-def _are_valid_steps(values: Array) -> bool:
+def _are_valid_steps(values: Floats) -> bool:
     """Return whether each known value is whole, and in the range that a step can have."""
     return not np.isnan(_valid_steps(_known(values))).any()
 
 
-def _are_whole(values: Array) -> bool:
+def _are_whole(values: Floats) -> bool:
     known = _known(values)
     return bool((known == np.floor(known)).all())

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lrlog.analysis.curves import Array
+from lrlog.analysis.curves import Bools, Floats, Ints
 from lrlog.readers.names import Role, counter_named, is_made_up, reports_progress, role_of
 from lrlog.readers.numbers import Precision, has_ambiguous_point, in_python_spelling, is_missing
 from lrlog.readers.rows import Row, Wording
@@ -38,16 +38,16 @@ class Rates:
         values: The values.
     """
 
-    rows: Array
-    values: Array
+    rows: Ints
+    values: Floats
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: Array | slice) -> "Rates":
+    def __getitem__(self, index: Ints | Bools | slice) -> "Rates":
         return Rates(self.rows[index], self.values[index])
 
-    def split_by(self, keys: Array) -> dict[int, "Rates"]:
+    def split_by(self, keys: Ints) -> dict[int, "Rates"]:
         """Return the values that have each key, given one key for each value."""
         if len(keys) and (keys == keys[0]).all():  # The usual case needs no copy.
             return {int(keys[0]): self}
@@ -56,7 +56,7 @@ class Rates:
         parts = (self[indices] for indices in np.split(order, starts[1:]))
         return dict(zip(distinct.tolist(), parts, strict=False))
 
-    def where(self, is_kept: Array) -> "Rates":
+    def where(self, is_kept: Bools) -> "Rates":
         """Return the values for which `is_kept` is true. If that is all, they are not copied."""
         return self if is_kept.all() else self[is_kept]
 
@@ -129,7 +129,7 @@ class Column:
         """How exactly the rate is printed. Ask for it only after all cells have been added."""
         return Precision.of(self.printed)
 
-    def at(self, rows: Array) -> Array:
+    def at(self, rows: Ints) -> Floats:
         """Return the number in each of `rows`, or NaN where it has none."""
         if not self.rows:
             return np.full(len(rows), np.nan)
@@ -137,7 +137,7 @@ class Column:
         positions = np.searchsorted(filled_rows, rows).clip(max=len(filled_rows) - 1)
         return np.where(filled_rows[positions] == rows, np.asarray(self.values)[positions], np.nan)
 
-    def in_all_rows(self, row_count: int) -> Array:
+    def in_all_rows(self, row_count: int) -> Floats:
         """Return the number in every row of the log, or NaN where it has none."""
         if len(self.values) == row_count:
             return np.asarray(self.values)

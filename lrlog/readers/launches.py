@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from lrlog.analysis.curves import Array
+from lrlog.analysis.curves import Bools, Floats
 from lrlog.readers.columns import Columns, Rates
 from lrlog.readers.names import counter_named
 from lrlog.readers.rows import Wording
@@ -47,7 +47,7 @@ def is_printed_at_launches(columns: Columns, rates: Rates, wording: Wording) -> 
     return not _keeps_pace(columns, rates[is_first_copy], wording)
 
 
-def _report_progress_themselves(columns: Columns, rates: Rates, is_first_copy: Array) -> bool:
+def _report_progress_themselves(columns: Columns, rates: Rates, is_first_copy: Bools) -> bool:
     """Return whether a counter rises from one line to the next with no report between."""
     rises = (np.diff(column.at(rates.rows)) > 0 for column in columns.counters.values())
     return any((rising & ~is_first_copy[1:]).any() for rising in rises)
@@ -71,7 +71,7 @@ def _keeps_pace(columns: Columns, rates: Rates, wording: Wording) -> bool:
     return False
 
 
-def _usual_interval(intervals: Array) -> float:
+def _usual_interval(intervals: Floats) -> float:
     """Return the value that more than half of the intervals have, or 0 if there is none."""
     median = float(np.median(intervals))
     return median if np.count_nonzero(intervals == median) > len(intervals) / 2 else 0

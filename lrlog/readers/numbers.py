@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from lrlog.analysis.curves import Array
+from lrlog.analysis.curves import Floats
 
 _MISSING = {"", "-", "na", "n/a", "none", "null"}
 _WRAPPED = re.compile(r"(?:tensor\(|np\.float\d+\(|\[)([^,]*)[)\]]")
@@ -67,9 +67,10 @@ class Precision:
         has_exact_zero = any("e" in text.lower() and float(text) == 0 for text in printed)
         return cls(_ALL_DECIMALS if has_exact_zero else decimals, digits)
 
-    def rounding(self, values: Array) -> Array:
+    def rounding(self, values: Floats) -> Floats:
         """Return how far each value may be from the true one: half the coarser last place."""
         with np.errstate(all="ignore"):
             first_place = np.floor(np.log10(np.abs(values)))
             last_digit = np.nan_to_num(10 ** (first_place + 1 - self.digits), posinf=0)
-        return np.maximum(last_digit, 10.0**-self.decimals) / 2
+        last_place: Floats = np.maximum(last_digit, 10.0**-self.decimals)
+        return last_place / 2

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lrlog.analysis.curves import Array
+from lrlog.analysis.curves import Floats, Ints
 from lrlog.readers.columns import Columns, Rates
 from lrlog.readers.launches import is_printed_at_launches
 from lrlog.readers.names import counter_named, names_a_setting
@@ -185,7 +185,7 @@ def prominence(group: Group) -> tuple[bool, int, int]:
 class MainCurve:
     """The main group of a rate on the log's axis, with which the other groups are compared."""
 
-    def __init__(self, group: Group, steps_by_row: Array) -> None:
+    def __init__(self, group: Group, steps_by_row: Floats) -> None:
         self._group = group
         self._steps_by_row = steps_by_row
         self._rates = self._with_steps(group.rates)
@@ -288,9 +288,9 @@ class MainCurve:
         agreeing = np.count_nonzero((low <= inner.values) & (inner.values <= high))
         return bool(agreeing >= _MIN_AGREEING_SHARE * len(inner))
 
-    def _inner_rows(self, rates: Rates) -> tuple[Rates, Array]:
+    def _inner_rows(self, rates: Rates) -> tuple[Rates, Ints]:
         """Return the rates that stand between two rows of this curve, and the later one's index."""
-        following: Array = np.searchsorted(self._rates.rows, rates.rows)
+        following: Ints = np.searchsorted(self._rates.rows, rates.rows)
         is_inner = (following > 0) & (following < len(self._rates))
         return rates[is_inner], following[is_inner]
 
@@ -335,6 +335,6 @@ def _is_variant(group: Group, usual: Group) -> bool:
     return fields <= usual_fields or usual_fields <= fields
 
 
-def _changes(values: Array) -> bool:
+def _changes(values: Floats) -> bool:
     known = values[~np.isnan(values)]
     return bool(len(known) and known.min() < known.max())
