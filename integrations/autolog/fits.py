@@ -95,6 +95,7 @@ class Fits:
         trainer = call.arguments[0]
         handler = trainer.callback_handler
         # With `model_init`, as in a search, each call has a new model.
+        # That model does not exist yet, so the call stands in for it as the callback's key.
         model = call if getattr(trainer, "model_init", None) else trainer.model
         callback = self._callback_for("transformers", model, handler.callbacks)
         if callback is None:
@@ -121,6 +122,7 @@ class Fits:
             return None
         if id(model) in self._callbacks:
             return self._callbacks.pop(id(model))
+        # Forget the callback when the model is freed, as another object may then get its id.
         weakref.finalize(model, self._callbacks.pop, id(model), None)
         module = importlib.import_module(f"lrlog.integrations.{integration}")
         options = self._options | {"journal": self._journals.next_option()}

@@ -120,6 +120,7 @@ class Loops:
         """Begin to watch an optimizer at its first step, unless it has a logger already."""
         if distributed.is_calling():  # It steps the optimizer only to create its state.
             return
+        # It is left alone unless this method reaches its end. So is each optimizer within it.
         self._seen[optimizer] = None
         marker.note_training()
         layers = [layer for found in wrappers.unwrap(optimizer) for layer in found.layers]
@@ -170,6 +171,7 @@ class Loops:
             tag += f"-{len(trial.recorders) + 1}"
         if not pending.knows_position:
             pending.count_from_zero()
+            # Under the same tag, points that count from 0 would replace those of the earlier run.
             may_hide_earlier_curve = sinks or trial.sinks or (journal and journal.path.exists())
             if may_hide_earlier_curve:
                 tag += time.strftime("-resumed-%m%d-%H%M%S")

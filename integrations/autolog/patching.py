@@ -106,5 +106,6 @@ class Patches:
                 # The guard is loaded only now, so that a healthy script need not import it.
                 from lrlog.integrations.autolog.output import guard
 
+                # The error is raised again inside the guard, which turns it into a warning.
                 with guard():
                     raise

@@ -117,6 +117,7 @@ class PendingOptimizer:
             adapter.read_pending(wait=True)
         if self._scheduler:
             self._scheduler.note_step(self.count)
+        # The step that is about to be made is not in the count yet.
         return self.count - self._first_step >= MIN_UPDATES - 1
 
     @property

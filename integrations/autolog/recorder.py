@@ -113,6 +113,7 @@ class WatchingRecorder(Recorder):
     def _add_to_summary(self) -> None:
         if not self._written_sinks:
             return
+        # After the wait, the outputs keep only the sinks that are missing points.
         undelivered = self._pipeline.outputs.sinks
         delivered = [sink for sink in self._written_sinks if sink not in undelivered]
         self._written_sinks = []

@@ -253,6 +253,7 @@ def _in_full(runs: Sequence[RunSummary]) -> list[str]:
 def _table(runs: Sequence[RunSummary]) -> list[str]:
     with_findings = sum(bool(run.findings) for run in runs)
     heading = f"{len(runs):,} runs were logged, {with_findings or 'none'} with a finding."
+    # The runs with a finding come first, and each run keeps its number.
     numbered = sorted(enumerate(runs, 1), key=lambda entry: not entry[1].findings)
     rows = [_COLUMNS] + [[str(number), *run.cells()] for number, run in numbered[:_MAX_ROWS]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

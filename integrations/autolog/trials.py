@@ -154,7 +154,7 @@ class Trials:
         return split
 
     def forget_parent(self) -> None:
-        """Take all the places so far for another process's, as a forked child must."""
+        """Treat all the places so far as the parent's, which a forked child must not write to."""
         self._taken.update(self._last_opened.values())
         self._trials = []
         self._offered = {}
@@ -231,7 +231,7 @@ class TrialsByThread:
             trials.end_all()
 
     def forget_parent(self) -> None:
-        """Take all the places so far for another process's, as a forked child must."""
+        """Treat all the places so far as the parent's, which a forked child must not write to."""
         for trials in (self._main, *self._others.values()):
             trials.forget_parent()
         self._others = {}

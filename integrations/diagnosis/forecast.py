@@ -45,7 +45,7 @@ _BY_COUNT = (lr_scheduler.CyclicLR, lr_scheduler.LambdaLR, lr_scheduler.OneCycle
 _MOST_STEPS_UNASKED = 20_000
 _STEPS_TO_SEEK_A_CHANGE = 1000  # That takes 10 ms, which one update can spare.
 
-# The updates at which a plan is evaluated, where it need not be at all of them.
+# Where a plan can skip updates, it is evaluated at about this many.
 _SAMPLES_TO_DRAW = 5000
 _SAMPLES_TO_CHECK = 300
 _SAMPLES_BY_EPOCH = 1000
@@ -187,6 +187,11 @@ class Projection:
         return step, epoch, {tag: rate for tag, rate in pairs if tag and rate is not None}
 
     def _steps_ahead(self, forecast: Forecast, is_asked: bool) -> Sequence[int]:
+        """Choose the updates still to come at which to evaluate the plan.
+
+        A formula can jump to any count, so a sample is enough. A sample also serves a mere check of
+        schedulers that move once per epoch. Any other plan has every update.
+        """
         if forecast.has_exact_formula:
             pace = self._schedulers[0].pace(self._length.steps_per_epoch) or 1
             interval = max(round(1 / pace), 1)
@@ -205,8 +210,8 @@ class Projection:
     def _offset(self, index: int, observations: Sequence[Observation]) -> int:
         """Return how far a scheduler's count is ahead of its nominal count.
 
-        Skipped updates may put it ahead for good, so the latest observation tells. But a count of
-        epochs is ahead only just before each nominal end of an epoch, so there the least tells.
+        Skipped updates may put it ahead for good, so the latest offset is used. But a count of
+        epochs gains only just before each nominal end of an epoch, so it uses the smallest offset.
         """
         stepped = self._schedulers[index]
         offsets = [
@@ -215,6 +220,7 @@ class Projection:
         return min(offsets) if stepped.by_epoch else offsets[-1]
 
     def _counts_at(self, step: int) -> list[int]:
+        """Predict each scheduler's count at an update. It is never below the latest count seen."""
         each = zip(self._schedulers, self._offsets, self._latest.counts, strict=True)
         return [
             max(self._nominal_count(stepped, step) + offset, so_far)

@@ -53,6 +53,7 @@ def _is_never_due(config: "LRSchedulerConfig", trainer: "Trainer") -> bool:
     may_have_longer_epochs = bool(trainer.reload_dataloaders_every_n_epochs)
     is_too_rare = config.interval == "step" and config.frequency > trainer.num_training_batches
     # A trial run, as with `fast_dev_run`, shortens the epochs on purpose.
+    # The float 1.0 means all the batches, but the integer 1 means a single batch.
     is_shortened = trainer.limit_train_batches != 1 or isinstance(trainer.limit_train_batches, int)
     return is_too_rare and not (may_have_longer_epochs or is_shortened)
 

@@ -130,6 +130,7 @@ class Situation:
         )
 
     def _projection(self) -> Projection:
+        """Project from the observations, or from the present counts if none has counts yet."""
         observations = self.observations
         if not any(seen.counts for seen in observations):
             counts = [stepped.count for stepped in self.schedulers]
@@ -172,6 +173,7 @@ class Situation:
         epoch_length = self.length.steps_per_epoch
         has_measured_updates = updates > UPDATES_TO_MEASURE
         has_measured_epochs = updates > EPOCHS_TO_MEASURE * (epoch_length or math.inf)
+        # The scheduler does move, but at most once in two updates.
         may_be_by_epoch = has_measured_updates and 0 < steps <= updates / 2
 
         obstacle = None

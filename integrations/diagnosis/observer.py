@@ -118,6 +118,7 @@ class Diagnosis(Observer):
             self._resume = None
 
     def _report(self, step: int, jumps: Jumps) -> None:
+        """Give the recorder the checkpoint's rate of each logged group that has jumped, by tag."""
         all_series = enumerate(self._probe.reader.rate_series)
         tags = self._adapter.tags
         saved = {
@@ -128,4 +129,5 @@ class Diagnosis(Observer):
 
 
 def _has_begun_anew(stepped: Stepped) -> bool:
+    """Return whether a scheduler that states a length is still at its step 0."""
     return bool(curve_length_of(stepped.scheduler)) and not stepped.count

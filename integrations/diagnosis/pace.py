@@ -60,6 +60,7 @@ def is_stepped_by_epoch(observations: Sequence[Observation], index: int, length:
     belong to either epoch.
     """
     slack = min(_MOST_SKIPS, int(length.steps_per_epoch or 0) // 2)
+    # Each observation allows a range for the constant. These bound what all the ranges share.
     lowest = max(seen.counts[index] - epoch_of(seen.step + slack, length) for seen in observations)
     highest = min(seen.counts[index] - epoch_of(seen.step, length) for seen in observations)
     return lowest <= highest

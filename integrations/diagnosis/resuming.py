@@ -114,6 +114,8 @@ class Resume:
         used = update.rates[0]
         if used is None or self._watch.is_driven:
             return False
+        # `used` is this update's rate, and `last_rate` is the checkpoint's. `asked` and `saved`
+        # are the rates that the optimizer was built with, in this run and in the earlier one.
         last_rate = used if self._saved_rates[0] is None else self._saved_rates[0]
         asked = self._asked_rate
         saved = self._saved_default or self._guess_saved_default(last_rate)
@@ -136,6 +138,7 @@ class Resume:
         argument = inspect.signature(self._optimizer_class).parameters.get("lr")
         was_not_given = argument is not None and asked == argument.default
         groups_have_own_rates = len(set(self._initial_rates)) > 1
+        # `CyclicLR` and `OneCycleLR` set the rates from their own arguments.
         scheduler_has_own_rates = "Cycl" in (self._watch.evidence.scheduler or "")
         if was_not_given or groups_have_own_rates or scheduler_has_own_rates:
             return None
@@ -158,6 +161,7 @@ class Resume:
         rate = forecast.formula_rate(counts[0])
         if rate is None or abs(rate - last_rate) <= _BEND * base_rate:
             return
+        # If the curve had the saved rate a few steps ago, it has only moved on, and not changed.
         earlier_counts = range(max(counts[0] - _STEPS_SINCE_SAVE, 1), counts[0])
         earlier_rates = (forecast.formula_rate(count) or 0.0 for count in earlier_counts)
         if not any(math.isclose(earlier, last_rate, rel_tol=1e-6) for earlier in earlier_rates):

@@ -212,6 +212,7 @@ def alive(references: list[weakref.ref[Scheduler]]) -> list[Scheduler]:
 
 def _search(optimizer: Optimizer) -> Search:
     """Find all schedulers, and sort them by their first param group, which wrappers share."""
+    # The optimizer is sought too: if even that is not found, `gc.freeze` has hidden it.
     found = _compat.instances_of([*_scheduler_classes(), type(optimizer)])
     schedulers = [item for item in found if isinstance(item, LRScheduler | ReduceLROnPlateau)]
     parts = {id(part) for scheduler in schedulers for part in _compat.parts_of(scheduler)}

@@ -70,6 +70,7 @@ def _is_built_as_asked(args: "TrainingArguments", scheduler: Scheduler) -> bool:
         return type(scheduler) is ReduceLROnPlateau
     if type(scheduler) is not LambdaLR or not is_pure(scheduler):
         return False
+    # The arguments of each constant shape's function. Any other shape gives False.
     keywords = {"constant": set(), "constant_with_warmup": {"num_warmup_steps"}}
     return set(keywords_of(scheduler)) == keywords.get(shape)
 

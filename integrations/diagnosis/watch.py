@@ -77,7 +77,7 @@ class SchedulerWatch:
         self._has_started = False
         self._has_planned = False
         self._observations: list[Observation] = []
-        self._count_without_curve: int | None = None
+        self._count_without_curve: int | None = None  # `_is_idle` has looked ahead from here.
 
         # What `read_schedulers` has read for the next `observe`.
         self._counts: list[int] = []
@@ -210,6 +210,7 @@ class SchedulerWatch:
 
     @property
     def _counted(self) -> list[Observation]:
+        """The observations that have the schedulers' counts."""
         return [seen for seen in self._observations if seen.counts]
 
     @property
@@ -233,6 +234,10 @@ class SchedulerWatch:
         return first_step == 0 and not self._probe.has_lost_count
 
     def _next_step_to_observe(self) -> int:
+        """Return the next step while the pace per update is measured, and then ever later ones.
+
+        The step at which a pace per epoch can first be measured is never passed over.
+        """
         step = self._observations[-1].step
         first = (self._counted or self._observations)[0].step
         updates = step - first

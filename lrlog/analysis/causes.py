@@ -90,12 +90,15 @@ def too_late(run: RunLog) -> Cause:
             "epoch. Compare its lengths with how often it is really stepped.",
         )
     needed = _steps_in_run(run)
+    # A length seems to count updates if it is at least half of the run's. A warmup without a
+    # length seems to if it is more than twice the steps that the scheduler takes in the run.
     counts_updates = length >= _updates(run) / 2 if evidence.length else length > 2 * needed
     if evidence.by_epoch and counts_updates:
         text = f"{_has_lengths(evidence)}, but {_is_stepped(run)}. {_step_each_update(run)}"
         return Cause("stepped-by-epoch", text)
 
     warmup = evidence.warmup
+    # A long warmup keeps its share of the length. With no decay after it, it gets the usual one.
     if warmup and warmup > _USUAL_WARMUP * needed:
         share = warmup / length if warmup < length else _USUAL_WARMUP
         warmup = max(round(share * needed), 1)
@@ -269,6 +272,7 @@ def _set_lengths(evidence: Evidence, length: int, warmup: int | None) -> str:
     """Return a sentence, without its full stop, that gives the scheduler these lengths."""
     argument, offset = _length_argument(evidence)
     is_warmup_new = warmup != evidence.warmup
+    # If the length's argument counts from the end of the warmup, a new warmup moves that start.
     if is_warmup_new and offset == evidence.warmup:
         offset = warmup or 0
     elif offset and (is_warmup_new or offset > length / 2):  # A sequence of other parts.

@@ -165,6 +165,7 @@ class Comparison:
         )
         if not changes_at_every_update:
             return []
+        # The first stair is taken to begin at step 0.
         stair_lengths = np.diff(_first_changes(slow).steps[:_CHANGES_FOR_EPOCH], prepend=0)
         return [int(length) for length in stair_lengths if length > 1]
 

@@ -174,6 +174,7 @@ def surviving(written: Curve) -> Curve:
     steps = written.steps
     if (steps[1:] > steps[:-1]).all():
         return written
+    # A running minimum from the end gives, for each point, the lowest step written after it.
     lowest_later_step = np.minimum.accumulate(steps[1:][::-1])[::-1]
     return written[np.append(steps[:-1] < lowest_later_step, True)]
 
@@ -191,6 +192,7 @@ def downsample(curve: Curve, limit: int) -> Curve:
     kept = _extremes_of_segments(curve, 9 * limit // 20)
     if len(kept) > limit:
         kept = _extremes_of_segments(curve, limit // 3 - 1)
+    # The gap before a kept point now spans those of the dropped points before it too.
     merged_gap_starts = np.append(0, kept[:-1] + 1)
     spans_unknown_gap = np.logical_or.reduceat(curve.gaps == UNKNOWN, merged_gap_starts)
     return replace(curve[kept], gaps=np.where(spans_unknown_gap, UNKNOWN, curve.gaps[kept]))

@@ -299,6 +299,7 @@ class _FitDescriber:
         is_dense = self._timeline.has_exact_steps and (np.diff(neighbours) == 1).all()
         change = _closing_change(phase, index)
         is_sharp = are_clear_changes(self._curve, np.array([change]))[0]
+        # With a point at every step, a change that is more than rounding marks the corner itself.
         if is_dense and is_sharp:
             return When.AT
         if phase.verb and self._positions[index] >= place:

@@ -237,6 +237,7 @@ def _roundest(low: int, high: int) -> int:
     """Return the number from `low` to `high` that ends in the most zeros."""
     roundest = int(high)
     unit = 10
+    # Round `high` down to tens, hundreds and so on, for as long as that stays in the range.
     while unit <= high and high // unit * unit >= low:
         roundest = int(high // unit * unit)
         unit *= 10

@@ -245,6 +245,7 @@ class _Fitter:
     def _count_telling_points(self, shape: Shape) -> int:
         """Count the points that can confirm a shape. A repeated value confirms only a constant."""
         values = self._all.values
+        # A body without phases is a constant.
         if not shape.body.phases:
             return len(values)
         return 1 + int(np.count_nonzero(values[1:] != values[:-1]))

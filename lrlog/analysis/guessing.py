@@ -107,6 +107,7 @@ def _warmups_times_decay(steps: Floats, values: Floats, top: int) -> Iterator[Gu
     # Each point is logged at the end of an epoch, so the warmup began an epoch before the first.
     epoch_length = steps[1] - steps[0]
     numbers = {"start": 0.0 if top > 0 else values[0], "delay": steps[0] - epoch_length}
+    # The indices of the points that repeat the value before them, from the third point on.
     repeats = np.flatnonzero(values[2:] == values[1:-1]) + 2
     if len(repeats) == 1:
         repeat = repeats[0]

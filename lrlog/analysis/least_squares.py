@@ -49,6 +49,7 @@ def minimize(residuals_of: Residuals, guess: Floats, lowest: Floats) -> Floats:
         if cost < _NEGLIGIBLE_COST:
             break
         slopes = _slopes(residuals_of, solution, residuals)
+        # The product is the gradient. An unknown that it would push past its bound is held still.
         pushes_below_bound = (solution <= lowest) & (slopes @ residuals > 0)
         slopes[pushes_below_bound] = 0
 

@@ -262,6 +262,7 @@ def _with_gaps(curve: Curve, tag: str, segments: Sequence[Settings]) -> Curve:
         for segment, start, end in zip(segments, starts, ends, strict=False):
             # The gap before a segment stays unknown: a killed process may have lost points there.
             gaps[start + 1 : end] = gap_of(segment)
+    # A gap that was unknown already stays so, as after thinning, unless it has no update in it.
     gaps[curve.gaps == UNKNOWN] = UNKNOWN
     follows_directly = np.diff(curve.steps) == 1
     gaps[1:][follows_directly] = HELD

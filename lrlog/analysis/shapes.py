@@ -64,6 +64,7 @@ class Easing(enum.Enum):
 
     def share_done(self, progress: Floats) -> Floats:
         """Return the share of the move that is done after a share `progress` of the time."""
+        # The square of the sine equals the usual (1 - cos(pi * progress)) / 2.
         return progress if self is Easing.LINE else np.sin(progress * np.pi / 2) ** 2
 
     def schedule(self, start: float, length: float, end: float) -> Schedule:
@@ -395,6 +396,7 @@ class Restarts(Body):
         for cycle_mult in self._CYCLE_MULTS:
             guess = heights | {"cycle_mult": cycle_mult}
             times = np.cumsum(cycle_mult ** np.arange(len(restarts)))  # in first cycles
+            # Each restart allows a range of lengths. These bound what all the ranges share.
             shortest = ((earliest - beginning) / times).max()
             longest = ((latest - beginning) / times).min()
             yield guess | {"length": (shortest + longest) / 2}
@@ -490,6 +492,7 @@ def _delayed(schedule: Schedule, steps: int) -> Schedule:
     if steps > 0:
         return schedules.Chain([schedule(0), schedule], [steps])
     if steps < 0:
+        # The third argument makes the schedule begin at its own step `-steps`.
         return schedules.Chain([schedule], [], [-steps])
     return schedule
 

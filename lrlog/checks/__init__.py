@@ -107,6 +107,7 @@ def is_same_mistake(finding: Finding, other: Finding, run: RunLog) -> bool:
     if logger != other_logger:
         return False
     if finding.code == other.code:
+        # Several optimizers with the same symptom and cause are taken to share one mistake.
         return optimizer == other_optimizer or finding.cause == other.cause
     if check is None or other_check is None:
         return False
@@ -181,6 +182,7 @@ def _split_by_optimizer(run: RunLog, total: int | None) -> list[RunLog]:
 
 
 def _without_rounding_below_zero(curve: Curve) -> Curve:
+    """Replace with 0 the negative values that are only the rounding error of a decay to 0."""
     values = curve.values
     if values.min() >= 0:
         return curve

@@ -32,6 +32,7 @@ _REST_IN_STAIRS = 3
 def find(run: RunLog) -> Iterator[Symptom]:
     """Yield a symptom if every series that moves at all has ended its decay early."""
     evidence = run.evidence
+    # A `schedule=` that states no length has no end that could come too early.
     is_meant_to_hold = run.is_driven and not evidence.length
     total = run.total
     if not total or evidence.adapts or is_meant_to_hold:

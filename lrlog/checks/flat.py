@@ -29,7 +29,9 @@ def find(run: RunLog) -> Iterator[Symptom]:
     updates = run.last_step + 1
     for tag, curve in run.curves.items():
         values = curve.values
-        if not 2 * curve.rounding.max() < np.ptp(values) < _FLAT * values.max():
+        movement = np.ptp(values)
+        explained_by_rounding = 2 * curve.rounding.max()
+        if not explained_by_rounding < movement < _FLAT * values.max():
             continue
         cause = causes.too_late(run)
         if evidence.pace or evidence.adapts:

@@ -18,6 +18,7 @@ def find(run: RunLog) -> Iterator[Symptom]:
     """Yield a symptom if the evidence says that the scheduler is idle, and the curves agree."""
     evidence = run.evidence
     since = evidence.idle_since
+    # The check `ignored` reports a Lightning "frequency" that keeps the scheduler from stepping.
     is_explained = any(ignored.setting == "frequency" for ignored in evidence.ignored)
     if since is None or run.is_planned or is_explained:
         return

@@ -49,5 +49,6 @@ def find(run: RunLog) -> Iterator[Symptom]:
         for text in _TEXTS.get(ignored.setting, ())  # A later version may know other settings.
     ]
     if sentences and not run.is_planned:
+        # A message is the symptom and then the cause, so this keeps the sentences in order.
         cause = Cause("configuration", " ".join(sentences[1:]))
         yield Symptom(run.tags[0], run.latest_settings.first_step, sentences[0], cause)

@@ -40,12 +40,14 @@ def find(run: RunLog) -> Iterator[Symptom]:
         if right_mode:
             guess = "The model may not be learning. Check the loss, and the starting rate."
         curve = run.curves[tag]
+        # The first of the changes is the first point. With fewer cuts logged, take the latest.
         second_cut = curve.changes()[: _CUTS + 1][-1]
         yield Symptom(tag, int(curve.steps[second_cut]), text, Cause(None, guess))
 
 
 def _mode_of(metric: str) -> str | None:
     """Return the mode that a metric's name calls for, if it is a usual name and is not negated."""
+    # A word is a run of letters. It keeps a trailing 1, for the sake of "f1".
     words = set(re.findall(r"[a-z]+1?", metric.lower()))
     if metric.startswith(("-", "1-")) or words & _NEGATIONS:
         return None

@@ -70,6 +70,7 @@ def _valleys(curve: Curve) -> Iterator[tuple[float, Curve, Curve]]:
     for top, floor, end in with_climb[:_MOST_VALLEYS]:
         falls = changes[top + 1 : floor + 1]
         stride = len(falls) // _POINTS_OF_DESCENT + 1
+        # Thin the descent, but keep its last two points, which give the interval at the floor.
         descent = curve[np.append(falls[:-2:stride], falls[-2:])]
         yield float(curve.values[changes[top]]), descent, curve[changes[floor + 1 : end + 1]]
 
@@ -88,6 +89,7 @@ def _is_one_cosine(top: float, descent: Curve, climb: Curve) -> bool:
     if not speed or climb_heights[-1] < _CLIMB_HEIGHT:
         return False
 
+    # Compare only the start of the climb: up to its first point that reaches `_CLIMB_HEIGHT`.
     count = max(int(np.argmax(climb_heights >= _CLIMB_HEIGHT)) + 1, _POINTS_OF_CLIMB)
     steps = since_floor[:count]
     heights = climb_heights[:count]
@@ -99,6 +101,7 @@ def _is_one_cosine(top: float, descent: Curve, climb: Curve) -> bool:
 
 
 def _height(steps_after_floor: Floats | float, speed: float) -> Floats:
+    """Return a cosine's height so many steps after its floor. `speed` is its angle per step."""
     angles = np.clip(steps_after_floor * speed, 0, np.pi)
     return np.asarray(np.sin(angles / 2) ** 2)
 

@@ -25,6 +25,7 @@ def find(run: RunLog) -> Iterator[Symptom]:
     """Yield a symptom for each series that began late, and held while an earlier one moved."""
     if run.is_driven:
         return
+    # This is negative if the log does not promise that a value held until the next point.
     tolerance = gap_of(run.settings[-1])
     first_step = min(curve.steps[0] for curve in run.curves.values())
     for tag, added in run.curves.items():

@@ -65,8 +65,10 @@ def find(run: RunLog) -> Iterator[Symptom]:
 
 
 def _ends_after_run(tag: str, run: RunLog, total: int) -> Iterator[Symptom]:
+    """Yield a symptom if the run covers too little of its schedule's stated or fitted length."""
     evidence = run.evidence
     curve = run.curves[tag]
+    # A user's function states no length, so its end can only be fitted to the points.
     may_be_function = evidence.scheduler in (None, "LambdaLR") and not evidence.by_epoch
     is_fitted = not evidence.end and may_be_function and not run.is_planned and tag == run.tags[0]
     end = _fitted_end(curve) if is_fitted else evidence.end

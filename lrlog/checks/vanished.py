@@ -49,7 +49,7 @@ def find(run: RunLog) -> Iterator[Symptom]:
 
 
 def _stair_length(curve: Curve, run: RunLog) -> float:
-    """Return for how many updates the decay holds a value. Its last may be as low as it likes."""
+    """Return for how many updates the decay holds a value, as a healthy last stair would too."""
     stairs = np.diff(curve.steps[curve.changes()[-_STAIRS - 1 :]])
     if len(stairs) == _STAIRS and not run.is_sparse:
         return float(stairs.max())

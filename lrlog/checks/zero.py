@@ -63,6 +63,7 @@ def _stretches_at_zero(run: RunLog) -> Iterator[tuple[Ints, int]]:
     steps = np.unique(np.concatenate([_steps_at_or_after_zeros(curve) for curve in curves]))
     steps = steps[steps >= run.thinned_until]
     is_zero = np.all([curve.held_at(steps) == 0 for curve in curves], axis=0)
+    # `starts` and `stops` slice each stretch out of `steps`. `ends` is the step at each stop.
     turns = np.flatnonzero(np.diff(is_zero, prepend=False, append=False))
     starts = turns[::2]
     stops = turns[1::2]
@@ -130,7 +131,7 @@ def _holds_until(step: int, curve: Curve, run: RunLog) -> bool:
     """Return whether the log says that the last value before `step` held up to there."""
     index = np.searchsorted(curve.steps, step)
     gap = curve.gaps[index] if index < len(curve) else gap_of(run.settings[-1])
-    return bool(gap >= 0)
+    return bool(gap >= 0)  # `UNKNOWN` and `LINE` are negative, and a tolerance is not.
 
 
 def _is_no_cycle(zeros: Ints, end: int, run: RunLog) -> bool:
@@ -142,6 +143,7 @@ def _is_no_cycle(zeros: Ints, end: int, run: RunLog) -> bool:
     span = zeros[-1] - zeros[0]
     has_every_update = len(zeros) > span
     has_point_after = end <= run.last_step
+    # The mean interval between the zeros equals the interval to the point after them.
     ends_in_rhythm = has_point_after and span == (len(zeros) - 1) * (end - zeros[-1])
     follows_decay = any(_falls_twice_to(zeros[0], curve) for curve in run.curves.values())
     is_all_zero = run.is_over and not any(curve.values.any() for curve in run.curves.values())

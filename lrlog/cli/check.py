@@ -39,6 +39,7 @@ def check(
     for need, codes in unchecked(run, total_steps).items():
         _say(f"These were not checked: {', '.join(codes)}. {_WHY_UNCHECKED[need]}")
     for prefix, evidence in run.latest_settings.evidence.items():
+        # A scheduler that was found was still checked at each update, if not ahead of time.
         if evidence.not_checked and not evidence.scheduler:
             _say(f"The scheduler of {prefix} was not checked, because {evidence.not_checked}.")
     return findings

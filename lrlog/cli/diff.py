@@ -66,6 +66,7 @@ def diff(
             "A and B are both schedules, and diff needs a run. "
             "Name a run as one of them, or draw each schedule with `lrlog preview`."
         )
+    # The first tag is A's and the last is B's, so a single tag serves whichever side is the run.
     if schedule_a:
         run = sources.load_run(b, tags[-1:])
         return _compare_with_schedule(run, schedule_a, overrides, is_run_first=False)

@@ -56,6 +56,7 @@ def preview(
         epoch_length = steps_per_epoch or _ASSUMED_STEPS_PER_EPOCH
         steps = steps or round(source.epochs * epoch_length)
 
+    # Groups that have equal schedules share one curve.
     groups_by_schedule: dict[Schedule, list[int]] = {}
     for group in groups:
         schedule = sources.schedule_of(source, steps, epoch_length, initial_lr, group)

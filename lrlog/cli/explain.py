@@ -164,6 +164,7 @@ def _describe_multiples(factors: dict[str, float]) -> str:
     """Say how some series relate to the series that has just been explained."""
     clauses = []
     for tag, factor in list(factors.items())[:_MAX_LISTED_GROUPS]:
+        # A single factor is a range whose two ends are equal.
         clauses.append(f"{tag} is {_relation(factor, factor)}")
     if unlisted := list(factors.values())[_MAX_LISTED_GROUPS:]:
         subject = "1 more is" if len(unlisted) == 1 else f"{len(unlisted)} more are"

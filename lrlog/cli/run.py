@@ -33,7 +33,7 @@ def run(
     if options:
         from lrlog.options import Options
 
-        Options(**options)
+        Options(**options)  # This raises for a bad flag, before the script starts.
     if target:
         from lrlog.sinks import trackers
 
