@@ -69,10 +69,10 @@ def autolog(sinks: Any = None, **options: Any) -> "Autolog":
         A handle. Its `close`, or the end of its `with`, undoes it all.
     """
     from lrlog.integrations.autolog.arguments import check_arguments
-    from lrlog.integrations.autolog.launching import flags
+    from lrlog.integrations.autolog.flags import read as read_flags
 
     checked_sinks = check_arguments(sinks, options)
-    address, flag_options = flags()
+    address, flag_options = read_flags()
     return Autolog(address or checked_sinks, options | flag_options)
 
 

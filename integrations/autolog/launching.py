@@ -5,14 +5,12 @@ Python runs as it starts.
 """
 
 import atexit
-import json
 import os
 import signal
 from typing import Any, NoReturn
 
-from lrlog.integrations.autolog import Autolog, marker
+from lrlog.integrations.autolog import Autolog, flags, marker
 
-_SETTINGS = "LRLOG_RUN"
 _FIRST_PROCESS = "LRLOG_RUN_PID"  # sitecustomize reads this too.
 
 # On Windows, `os.execvp` starts a new process and ends this one at once, with status 0.
@@ -32,7 +30,7 @@ def launch(
     """
     site = os.path.join(os.path.dirname(__file__), "site")  # noqa: PTH118, PTH120
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
-    os.environ[_SETTINGS] = json.dumps({"target": target, "options": options})
+    flags.pass_on(target, options)
     os.environ[_FIRST_PROCESS] = str(os.getpid())
     os.environ[marker.VARIABLE] = marker_path
     if not _CAN_REPLACE_PROCESS:
@@ -54,14 +52,8 @@ def _run_as_child(command: list[str], marker_path: str) -> NoReturn:
 
 def start_in_script() -> None:
     """Turn autolog on, if this process belongs to a script under `lrlog run`."""
-    if _SETTINGS not in os.environ:
+    if not flags.are_given():
         return
     if os.environ[_FIRST_PROCESS] == str(os.getpid()):
         atexit.register(marker.say_if_nothing_trained, os.environ[marker.VARIABLE], os.getpid())
-    Autolog(*flags())
-
-
-def flags() -> tuple[str | None, dict[str, Any]]:
-    """Return the address and the options that `lrlog run` was given, if it started this script."""
-    settings = json.loads(os.environ.get(_SETTINGS, "{}"))
-    return settings.get("target"), settings.get("options", {})
+    Autolog(*flags.read())
