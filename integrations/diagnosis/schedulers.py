@@ -186,15 +186,6 @@ class Search:
 _searches = WeakIdKeyDictionary()  # The keys are ids, as an optimizer may define __eq__.
 
 
-def schedulers_of(optimizer: Optimizer) -> list[Scheduler]:
-    """Return the optimizer's torch schedulers, without those that are parts of others.
-
-    The search takes some tens of milliseconds, so its result is remembered for each optimizer.
-    """
-    search = _searches.get(optimizer) or search_for(optimizer)
-    return alive(search.schedulers)
-
-
 def search_for(optimizer: Optimizer) -> Search:
     """Search memory for the optimizer's schedulers, unless an up-to-date result is remembered."""
     search: Search | None = _searches.get(optimizer)

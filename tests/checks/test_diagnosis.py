@@ -15,7 +15,7 @@ from torch.optim import lr_scheduler as torchs
 import lrlog
 from lrlog.analysis.evidence import Evidence, Ignored
 from lrlog.integrations.diagnosis import _compat, forecast
-from lrlog.integrations.diagnosis.schedulers import is_pure, schedulers_of
+from lrlog.integrations.diagnosis.schedulers import alive, is_pure, search_for
 from lrlog.integrations.torch import devices
 from lrlog.loading.finding import find_one
 from support import codes, wait_until
@@ -86,11 +86,14 @@ def test_the_search_spares_a_thread_that_is_building_a_tuple(monkeypatch):
 
 
 def test_only_top_level_schedulers_are_found_and_the_search_is_made_once(searches):
+    def schedulers_of(optimizer):
+        return alive(search_for(optimizer).schedulers)
+
     optimizer, other = optimizer_on("plain"), optimizer_on("plain")
     scheduler, others = sequence(optimizer), torchs.StepLR(other, 3)
     assert schedulers_of(optimizer) == [scheduler]
     train(optimizer, None, 400, total_steps=400, steps_per_epoch=10)
-    assert schedulers_of(optimizer) == [scheduler] and len(searches) == 1
+    assert len(searches) == 1 and schedulers_of(optimizer) == [scheduler]
     assert schedulers_of(other) == [others]
     del scheduler
     assert schedulers_of(optimizer) == []
