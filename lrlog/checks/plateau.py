@@ -47,8 +47,7 @@ def find(run: RunLog) -> Iterator[Symptom]:
 
 def _mode_of(metric: str) -> str | None:
     """Return the mode that a metric's name calls for, if it is a usual name and is not negated."""
-    # A word is a run of letters. It keeps a trailing 1, for the sake of "f1".
-    words = set(re.findall(r"[a-z]+1?", metric.lower()))
+    words = set(re.findall(r"f1|[a-z]+", metric.lower()))
     if metric.startswith(("-", "1-")) or words & _NEGATIONS:
         return None
     return next((mode for mode, usual in _WORDS.items() if words & set(usual.split())), None)

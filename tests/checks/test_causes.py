@@ -475,6 +475,18 @@ def test_a_mode_that_the_metrics_name_contradicts(mode, expected):
     assert told(in_keras(0.1, [theirs])) == expected
 
 
+@pytest.mark.parametrize(
+    ("metric", "right", "wrong"),
+    [("dice_loss1", "min", "max"), ("val_acc1", "max", "min"), ("val_f1", "max", "min")],
+)
+@pytest.mark.filterwarnings("ignore:Learning rate reduction is conditioned")
+def test_a_digit_in_a_metrics_name_does_not_hide_its_mode(metric, right, wrong):
+    def findings(mode):
+        return told(in_keras(0.1, [keras.callbacks.ReduceLROnPlateau(metric, mode=mode)]))
+
+    assert (findings(right), findings(wrong)) == ([], [("plateau", "plateau-mode")])
+
+
 def test_lightning_with_an_uneven_frequency_or_an_early_stop_is_quiet():
     uneven = {"interval": "step", "frequency": 5}
     ours = in_lightning(
