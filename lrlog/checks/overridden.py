@@ -28,5 +28,6 @@ def find(run: RunLog) -> Iterator[Symptom]:
         return
     source, key, asked, used = run.evidence.replaced
     text = f"This run asked for {asked}, but it trains with {used}."
-    cause = Cause(source, _CAUSES[source].format(key=key))
+    advice = _CAUSES.get(source, "")  # A later version may have stored another source.
+    cause = Cause(source, advice.format(key=key))
     yield Symptom(run.tags[0], run.latest_settings.first_step, text, cause)
