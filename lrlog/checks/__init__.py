@@ -118,7 +118,7 @@ def unchecked(run: RunLog, total: int | None) -> dict[Need, list[str]]:
     """Return, for each thing that a log lacks, the codes of the checks that need it."""
     settings = run.latest_settings
     has = {
-        "total_steps": bool(settings.total_steps or total),
+        "total_steps": bool(settings.total_steps) or _total_applies(run, total),
         # Where lrlog watched the optimizer, to have no evidence means that it had no scheduler.
         "evidence": bool(settings.evidence) or settings.sees_checkpoints,
     }
@@ -157,6 +157,15 @@ def _owners_of(tag: str, run: RunLog) -> tuple[str | None, str]:
     return settings.tag, max(prefixes, key=len, default="")
 
 
+def _total_applies(run: RunLog, total: int | None) -> bool:
+    """Return whether a total was given, and the log's steps can be compared with it."""
+    if not total:
+        return False
+    # A count without a name may be of samples. If so, it soon passes the total.
+    is_within = all(curve.steps[-1] <= total for curve in run.curves.values())
+    return run.unit == "update" or (run.unit == "step" and is_within)
+
+
 def _split_by_optimizer(run: RunLog, total: int | None) -> list[RunLog]:
     """Return a run for each optimizer, with only its rates, and only their finite values."""
     runs: dict[tuple[str | None, str], RunLog] = {}
@@ -167,9 +176,7 @@ def _split_by_optimizer(run: RunLog, total: int | None) -> list[RunLog]:
         logger, optimizer = _owners_of(tag, run)
         if (logger, optimizer) not in runs:
             *earlier, latest = run.segments(tag) or [Settings()]
-            # A count without a name may be of samples. If so, it soon passes the total.
-            may_count_updates = run.unit == "step" and curve.steps[-1] <= (total or 0)
-            if total and (run.unit == "update" or may_count_updates):
+            if _total_applies(run, total):
                 latest = replace(latest, total_steps=total)
             last_step = run.last_steps.get(optimizer, run.last_step)
             empty = replace(run, curves={}, settings=[*earlier, latest], last_step=last_step)

@@ -37,7 +37,10 @@ def check(
         click.echo(f"There are no findings in {len(run)} points of {len(run.curves)} series.")
 
     for need, codes in unchecked(run, total_steps).items():
-        _say(f"These were not checked: {', '.join(codes)}. {_WHY_UNCHECKED[need]}")
+        why = _WHY_UNCHECKED[need]
+        if need == "total_steps" and total_steps:
+            why = f"--total-steps counts updates, but this log counts {run.unit}s."
+        _say(f"These were not checked: {', '.join(codes)}. {why}")
     for prefix, evidence in run.latest_settings.evidence.items():
         # A scheduler that was found was still checked at each update, if not ahead of time.
         if evidence.not_checked and not evidence.scheduler:

@@ -1,4 +1,6 @@
-"""lrlog says once when it does not look ahead because the schedule is the user's own code."""
+"""lrlog says so when it does not check something, and names what the user can pass."""
+
+import sys
 
 import keras
 import numpy as np
@@ -8,6 +10,8 @@ import pytest
 import lrlog
 from lrlog.integrations.keras import LearningRateLoggingCallback
 from lrlog.integrations.optax import StateRecorder
+from support import run
+from support.runs import file
 
 
 class Halving(keras.optimizers.schedules.LearningRateSchedule):
@@ -51,3 +55,9 @@ def test_the_notice_names_plan_and_comes_only_where_that_would_help(train, warne
     train(is_users=True)
     (notice,) = warned()
     assert "runs your own code" in notice and "plan=True" in notice
+
+
+def test_a_total_that_cannot_be_compared_with_epochs_is_not_dropped_in_silence():
+    log = file("a.csv", "epoch,lr\n1,0.1\n2,0.09\n3,0.08\n")
+    printed = run(sys.executable, "-m", "lrlog", "check", log, "--total-steps", "200").stderr
+    assert "unfinished" in printed and "this log counts epochs" in printed
