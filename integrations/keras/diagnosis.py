@@ -114,10 +114,11 @@ class KerasDiagnosis(Observer):
             start=adapter.offset,
         )
         end = self._facts.total_steps or evidence.end
+        formula = adapter.probe.formula()
         return ScheduleInfo(
-            self._rows(adapter.probe.formula(), adapter.count, end),
+            self._rows(formula, adapter.count, end),
             evidence={adapter.stem: evidence},
-            is_pure=schedule_values.is_built_in(schedule),
+            is_pure=formula.schedule is None or not schedule_values.runs_users_code(schedule),
         )
 
     def _evidence_in_callbacks(self) -> Evidence:

@@ -14,6 +14,7 @@ from lrlog.common.packages import loaded
 from lrlog.integrations.keras.schedule import NativeSchedule
 from lrlog.integrations.keras.variables import backend_of, is_keras_3, is_step_compiled
 from lrlog.integrations.schedule_blocks import ScheduleBlocks, Steps
+from lrlog.schedules.base import is_pure
 
 KerasSchedule: TypeAlias = keras.optimizers.schedules.LearningRateSchedule
 
@@ -54,6 +55,13 @@ def settings_of(schedule: KerasSchedule) -> dict[str, object]:
 def is_built_in(schedule: KerasSchedule) -> bool:
     """Return whether the schedule's class is one of Keras's own, and not a subclass."""
     return any(_is_exactly(schedule, name) for name in _BUILT_IN)
+
+
+def runs_users_code(schedule: KerasSchedule) -> bool:
+    """Return whether to evaluate the schedule calls a class or a function of the user's."""
+    if isinstance(schedule, NativeSchedule):
+        return not is_pure(schedule.schedule)
+    return not is_built_in(schedule)
 
 
 def warmup_of(schedule: KerasSchedule) -> int | None:

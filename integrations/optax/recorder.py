@@ -115,11 +115,12 @@ class StateRecorder(Recorder):
             return ScheduleInfo(driven={options.tag: schedule.rate(None)})
         if not given or not options.total_steps:
             return ScheduleInfo(unknown="StateRecorder needs rate= and total_steps= for it")
+        is_from_optax = getattr(given.source, "__module__", "").startswith("optax.")
         steps = steps_ahead(0, options.total_steps, is_for_plan=bool(options.plan))
         return ScheduleInfo(
             given.rows(steps, options.tag),
             evidence={options.tag: Evidence("The schedule", pace=1)},
-            is_pure=getattr(given.source, "__module__", "").startswith("optax."),
+            is_pure=is_from_optax or is_number(given.source),
         )
 
 

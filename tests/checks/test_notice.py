@@ -57,6 +57,18 @@ def test_the_notice_names_plan_and_comes_only_where_that_would_help(train, warne
     assert "runs your own code" in notice and "plan=True" in notice
 
 
+def test_a_plain_number_is_not_the_users_code(warned):
+    optimizer, weights = optax.adam(0.1), np.zeros(1)
+    state = optimizer.init(weights)
+    with StateRecorder([], rate=0.1, total_steps=100) as log:
+        for _ in range(100):
+            _, state = optimizer.update(weights, state)
+            log.observe(state)
+    with lrlog.Recorder([], schedule=0.1, total_steps=100) as log:
+        log.record(0)
+    assert warned() == []
+
+
 def test_a_total_that_cannot_be_compared_with_epochs_is_not_dropped_in_silence():
     log = file("a.csv", "epoch,lr\n1,0.1\n2,0.09\n3,0.08\n")
     printed = run(sys.executable, "-m", "lrlog", "check", log, "--total-steps", "200").stderr

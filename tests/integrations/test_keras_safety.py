@@ -191,12 +191,15 @@ def test_a_schedule_that_changes_in_mid_fit_is_logged_as_applied_or_left_out(
 
     model, (sink, ours) = model_for(SGD(rate), 4, run_eagerly=run_eagerly), every_update()
     fit(model, 4, [ours, at_batch(2, act)])
+    warnings = warned()
+    if change == "the user's":
+        assert "not checked ahead" in warnings.pop(0)
     if is_compiled(model):
         assert values(sink.points) == model.moves()[:2]
-        assert ["compile() again" in warning for warning in warned()] == [True]
+        assert ["compile() again" in warning for warning in warnings] == [True]
     else:
         assert values(sink.points) == model.moves() == [0.5, 0.5, 0.125, 0.125]
-        assert warned() == []
+        assert warnings == []
 
 
 def test_a_schedule_that_changes_between_fits_is_logged_after_compiling_again():
@@ -234,7 +237,8 @@ def test_a_schedule_that_counts_its_own_calls_is_neither_disturbed_nor_guessed(w
 
     sink, ours = every_update()
     assert (moves([ours]), sink.points) == (moves([]), [])
-    assert ["its own attributes" in warning for warning in warned()] == [True]
+    notice, warning = warned()
+    assert "not checked ahead" in notice and "its own attributes" in warning
 
 
 @pytest.mark.parametrize(("loaded", "expected"), [(50, [0, 1, 50, 51]), (0, [0, 1, 0, 1])])
