@@ -291,8 +291,7 @@ def test_a_plan_uses_none_of_trainings_random_numbers(warned):
             return [(update(weight, optimizer), scheduler.step()) for _ in range(5)]
 
     assert rates(True) == rates(False)
-    with_plan, without_plan = warned()
-    assert "plan cannot be known" in with_plan and "not checked ahead" in without_plan
+    assert ["plan cannot be known" in warning for warning in warned()] == [True]
 
 
 def test_a_plan_that_takes_long_is_finished_beside_training(monkeypatch):
