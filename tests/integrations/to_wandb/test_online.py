@@ -16,7 +16,7 @@ from support.wandb_server import WandbServer
 KEY = "lrlog/learning_rate"
 
 needs_new_client = pytest.mark.skipif(
-    not HAS_WANDB_READER, reason="an old client needs more of the server to store a chart"
+    not HAS_WANDB_READER, reason="an old client needs more of the server to finish a run"
 )
 
 
@@ -30,6 +30,8 @@ def server(monkeypatch):
         yield server
         server.fault = None
         wandb.teardown()
+        # A run may still be finishing on a sink's thread, and the next test must not find it.
+        wait_until(lambda: wandb.run is None)
         server.shutdown()
 
 
@@ -91,7 +93,6 @@ def test_a_slow_finish_is_no_loss(server, warned, monkeypatch):
     assert log.flush() and log.close(1) and warned() == []
     may_finish.set()
     wait_until(lambda: delivered(server) == list(range(20)))
-    wait_until(lambda: wandb.run is None)  # Or the next test would find this run.
 
 
 @needs_new_client
@@ -106,6 +107,7 @@ def test_in_shared_mode_the_rows_of_a_plain_loop_get_the_rate(server):
     assert rates == {step: 1 / (step + 1) for step in range(4)}
 
 
+@needs_new_client
 def test_a_run_is_read_from_the_server_twice_in_the_folder_that_wandb_works_in(server):
     with (
         wandb.init(project="test", id="abc"),
