@@ -30,8 +30,6 @@ def server(monkeypatch):
         yield server
         server.fault = None
         wandb.teardown()
-        # A run may still be finishing on a sink's thread, and the next test must not find it.
-        wait_until(lambda: wandb.run is None)
         server.shutdown()
 
 
@@ -44,6 +42,7 @@ def delivered(server):
     return sorted(row["lrlog/step"] for row in server.rows() if KEY in row)
 
 
+@needs_new_client
 @pytest.mark.parametrize("begins", [0, 200])
 def test_no_point_is_lost_or_doubled_in_an_outage(begins, server, warned, monkeypatch):
     tries, init = [], wandb.init
@@ -85,6 +84,7 @@ def test_a_run_in_shared_mode_closes_truly(server, warned):
     assert warned() == []
 
 
+@needs_new_client
 def test_a_slow_finish_is_no_loss(server, warned, monkeypatch):
     log = lrlog.Recorder(sink := lrlog.WandbSink(project="test", own_rows=True))
     finish, may_finish = sink.run.finish, threading.Event()
@@ -93,6 +93,7 @@ def test_a_slow_finish_is_no_loss(server, warned, monkeypatch):
     assert log.flush() and log.close(1) and warned() == []
     may_finish.set()
     wait_until(lambda: delivered(server) == list(range(20)))
+    wait_until(lambda: wandb.run is None)  # Or the next test would find this run.
 
 
 @needs_new_client
