@@ -66,7 +66,9 @@ def test_no_point_is_lost_or_doubled_in_an_outage(begins, server, warned, monkey
     assert tries.count(threading.main_thread()) == 1
 
 
-def test_a_wrong_key_is_not_retried(server, warned):
+@pytest.mark.skipif(not HAS_WANDB_READER, reason="an old client may report a 401 as a timeout")
+def test_a_wrong_key_is_not_retried(server, warned, monkeypatch):
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "50")  # The answer must come before the time is up.
     server.fault = 401
     with lrlog.Recorder(lrlog.WandbSink(project="test")) as log:
         train(log, range(5))
