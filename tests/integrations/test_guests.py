@@ -11,6 +11,7 @@ from accelerate import Accelerator
 import lrlog
 from lrlog.schedules import Cosine, Linear
 from support import close_to, pairs, steps
+from support.short_run import CURVE, train
 from support.situations import Situation
 from support.torch_training import one_weight, parameter, update
 from support.trackers import (
@@ -21,16 +22,6 @@ from support.trackers import (
 )
 
 SMOOTH = Situation("smooth", "smooth")
-CURVE = [(step, 1 - step / 8) for step in range(4)]
-
-
-def train(sinks=None, updates=4, each=lambda step: None, **options):
-    weight, optimizer = one_weight()
-    with lrlog.attach(optimizer, sinks, schedule=Linear(1, 8), **options) as log:
-        for step in range(updates):
-            update(weight, optimizer)
-            each(step)
-    return log
 
 
 def exit_codes(run):

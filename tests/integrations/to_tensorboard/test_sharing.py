@@ -13,26 +13,15 @@ from torch.utils.tensorboard import SummaryWriter
 import lrlog
 from lrlog.integrations import lightning as for_lightning
 from lrlog.integrations import transformers as for_trainer
-from lrlog.schedules import Linear
 from support import close_to, pairs, values
 from support.lightning_training import QUIET, module_for
+from support.short_run import CURVE, train
 from support.situations import Situation
-from support.torch_training import one_weight, update
 from support.trackers import tensorboard_pairs
 from support.trainer_training import trainer_for
 
 SMOOTH = Situation("smooth", "smooth")
-CURVE = [(step, 1 - step / 8) for step in range(4)]
 KEY = "lrlog/learning_rate"
-
-
-def train(sinks=None, updates=4, each=lambda step: None, **options):
-    weight, optimizer = one_weight()
-    with lrlog.attach(optimizer, sinks, schedule=Linear(1, 8), **options) as log:
-        for step in range(updates):
-            update(weight, optimizer)
-            each(step)
-    return log
 
 
 @pytest.mark.parametrize("package", ["torch.utils.tensorboard", "tensorboardX"])

@@ -13,6 +13,7 @@ from lrlog.integrations import transformers as for_trainer
 from lrlog.schedules import Linear
 from support import pairs, steps, values, wait_until
 from support.lightning_training import QUIET, module_for
+from support.short_run import CURVE, train
 from support.situations import Situation
 from support.torch_training import one_weight, update
 from support.trackers import HAS_WANDB_READER, wandb_rows
@@ -21,16 +22,6 @@ from support.trainer_training import trainer_for
 KEY = "lrlog/learning_rate"
 AXIS = f"lrlog/step/{KEY}"
 SMOOTH = Situation("smooth", "smooth")
-CURVE = [(step, 1 - step / 8) for step in range(4)]
-
-
-def train(sinks=None, updates=4, each=lambda step: None, **options):
-    weight, optimizer = one_weight()
-    with lrlog.attach(optimizer, sinks, schedule=Linear(1, 8), **options) as log:
-        for step in range(updates):
-            update(weight, optimizer)
-            each(step)
-    return log
 
 
 @pytest.mark.parametrize("trainer", ["Lightning", "the Trainer"])
