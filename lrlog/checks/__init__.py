@@ -161,13 +161,15 @@ def _total_applies(run: RunLog, total: int | None) -> bool:
     """Return whether a total was given, and the log's steps can be compared with it."""
     if not total:
         return False
-    # A count without a name may be of samples. If so, it soon passes the total.
-    is_within = all(curve.steps[-1] <= total for curve in run.curves.values())
-    return run.unit == "update" or (run.unit == "step" and is_within)
+    if run.unit == "step":
+        # A count without a name may be of samples. If so, it soon passes the total.
+        return all(curve.steps[-1] <= total for curve in run.curves.values())
+    return run.unit == "update"
 
 
 def _split_by_optimizer(run: RunLog, total: int | None) -> list[RunLog]:
     """Return a run for each optimizer, with only its rates, and only their finite values."""
+    uses_total = _total_applies(run, total)
     runs: dict[tuple[str | None, str], RunLog] = {}
     for tag, curve in run.curves.items():
         is_finite = np.isfinite(curve.values)
@@ -176,7 +178,7 @@ def _split_by_optimizer(run: RunLog, total: int | None) -> list[RunLog]:
         logger, optimizer = _owners_of(tag, run)
         if (logger, optimizer) not in runs:
             *earlier, latest = run.segments(tag) or [Settings()]
-            if _total_applies(run, total):
+            if uses_total:
                 latest = replace(latest, total_steps=total)
             last_step = run.last_steps.get(optimizer, run.last_step)
             empty = replace(run, curves={}, settings=[*earlier, latest], last_step=last_step)
