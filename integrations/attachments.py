@@ -79,5 +79,5 @@ def _place_of(sink: object) -> object:
         return writers.folder_of(sink)
     if not isinstance(sink, Sink):
         return id(sink)
-    is_tracker_without_run = type(sink) in trackers.table()
+    is_tracker_without_run = type(sink) in trackers.in_use()
     return sink.run_address() or (type(sink) if is_tracker_without_run else id(sink))

@@ -17,8 +17,7 @@ from support import FIXTURES, ROOT, pairs, run, script, steps
 @pytest.fixture(autouse=True)
 def _own_tables(monkeypatch):
     monkeypatch.setattr(registry, "_TYPES", dict(registry._TYPES))
-    yield
-    lrlog.sinks.trackers.table.cache_clear()
+    monkeypatch.setattr("lrlog.sinks.trackers._registered", [])
 
 
 def test_a_sink_has_its_own_batch_size_can_refuse_for_good_and_is_read_back(warned):

@@ -44,7 +44,7 @@ class SinkChoice:
                 found += trackers.through(held)
         if self.follows_program:
             found += active_trackers(trainer)
-        for tracker in trackers.writable():
+        for tracker in trackers.in_use():
             with leaving_out_on_error():
                 found += tracker.beside([*self.explicit, *found])
         found = without_conflicts(found, self.explicit)
@@ -55,7 +55,7 @@ class SinkChoice:
 def active_trackers(trainer: TrainerRuns) -> list[Sink]:
     """Return a sink for each run that the trainer or the program has open."""
     found: list[Sink] = []
-    for tracker in trackers.writable():
+    for tracker in trackers.in_use():
         with leaving_out_on_error():
             found += tracker.active(trainer)
     return found

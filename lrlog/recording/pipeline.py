@@ -86,7 +86,7 @@ class Pipeline:
         self.writes = self._run.trainer.writes and ranks.is_surely_first()
         if not self.writes:
             return
-        trackers.table()  # To load them would delay the first update by some 50 ms.
+        trackers.in_use()  # To load their sinks later would delay the first update.
         try:
             with ErrorsReachUser():
                 for sink in self._choice.explicit:

@@ -4,10 +4,10 @@ The core must not import the integrations, so their classes are named here as te
 first use. None of them imports its tracker until it must.
 """
 
-import functools
 import importlib
+import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from lrlog.readers.base import Readable
 from lrlog.sinks.base import Sink
@@ -17,19 +17,34 @@ Sinks = Sink | Sequence[Sink] | Any
 
 _Class = TypeVar("_Class", bound=type[Readable])
 
+
+class _BuiltIn(NamedTuple):
+    """One of lrlog's own trackers.
+
+    Attributes:
+        module: The module of its sink.
+        name: The sink's class.
+        client: The package that a program has imported if it has a run there, if there is one.
+    """
+
+    module: str
+    name: str
+    client: str | None = None
+
+    def load(self) -> type[Sink]:
+        sink_class: type[Sink] = getattr(importlib.import_module(self.module), self.name)
+        return sink_class
+
+
 # If one folder has several kinds of run, the earliest here is read.
 _BUILT_IN = (
-    ("lrlog.integrations.mlflow.sink", "MLflowSink"),
-    ("lrlog.integrations.wandb.sink", "WandbSink"),
-    ("lrlog.integrations.tensorboard.sink", "TensorBoardSink"),
-    ("lrlog.integrations.loggers", "LoggerSink"),
+    _BuiltIn("lrlog.integrations.mlflow.sink", "MLflowSink", client="mlflow"),
+    _BuiltIn("lrlog.integrations.wandb.sink", "WandbSink", client="wandb"),
+    _BuiltIn("lrlog.integrations.tensorboard.sink", "TensorBoardSink"),
+    _BuiltIn("lrlog.integrations.loggers", "LoggerSink"),
 )
 
-
-@functools.cache
-def table() -> list[type[Readable]]:
-    """Return the class of each tracker, those that the user has registered first."""
-    return [getattr(importlib.import_module(module), name) for module, name in _BUILT_IN]
+_registered: list[type[Readable]] = []
 
 
 def register_sink(cls: _Class) -> _Class:
@@ -38,13 +53,29 @@ def register_sink(cls: _Class) -> _Class:
     Args:
         cls: A sink. Its `at`, `target`, `active` and `through` then serve as those of lrlog's do.
     """
-    table().insert(0, cls)  # The list is cached, so every later call returns this one.
+    _registered.insert(0, cls)
     return cls
+
+
+def table() -> list[type[Readable]]:
+    """Return the class of each tracker, those that the user has registered first."""
+    return [*_registered, *(tracker.load() for tracker in _BUILT_IN)]
 
 
 def writable() -> list[type[Sink]]:
     """Return the trackers that can be written to."""
     return [cls for cls in table() if issubclass(cls, Sink)]
+
+
+def in_use() -> list[type[Sink]]:
+    """Return the writable trackers in which this program may have a run, and load no others."""
+    registered = [cls for cls in _registered if issubclass(cls, Sink)]
+    built_in = [
+        tracker.load()
+        for tracker in _BUILT_IN
+        if tracker.client is None or tracker.client in sys.modules
+    ]
+    return registered + built_in
 
 
 def target(address: str) -> Sink:

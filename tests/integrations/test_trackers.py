@@ -7,7 +7,7 @@ import wandb
 from torch.utils.tensorboard import SummaryWriter
 
 import lrlog
-from support import pairs, steps
+from support import pairs, python, steps
 from support.torch_training import one_weight, update
 from support.trackers import mlflow_pairs, tensorboard_pairs, wandb_records, wandb_rows
 
@@ -129,3 +129,23 @@ def test_other_tools_series_are_read_by_tag(mlflow_store):
     for source in (run, f"mlflow:{theirs.info.run_id}"):
         assert lrlog.read(source) == lrlog.read(source, "train/lr")
         assert pairs(lrlog.read(source, "train/lr"), "train/lr") == [(10, 0.1), (20, 0.05)]
+
+
+def test_a_tracker_is_loaded_and_followed_only_once_the_program_imports_it(mlflow_store):
+    source = """
+        import sys
+        import lrlog
+
+        with lrlog.Recorder() as log:
+            log.record(0, 0.5)
+        unused = {"lrlog.integrations.mlflow", "lrlog.integrations.wandb"}
+        assert unused.isdisjoint(sys.modules)
+
+        with lrlog.Recorder() as log:
+            import mlflow
+
+            print(mlflow.start_run().info.run_id)
+            log.record(0, 0.25)
+    """
+    run_id = python(source).stdout.splitlines()[0]
+    assert mlflow_pairs(mlflow_store, run_id, "lrlog/learning_rate") == [(0, 0.25)]
