@@ -28,7 +28,8 @@ _ZEROS_OF_WHOLE_LOG = 4  # A sparse log of nothing but this many zeros is no cyc
 def find(run: RunLog) -> Iterator[Symptom]:
     """Yield the first stretch at 0 that is too long to be healthy."""
     curves = list(run.curves.values())
-    if any(map(_may_be_rounded_to_zero, curves)):
+    has_zeros = any((curve.values == 0).any() for curve in curves)
+    if not has_zeros or any(map(_may_be_rounded_to_zero, curves)):
         return
     first_step = min(curve.steps[0] for curve in curves)
     for zeros, end in _stretches_at_zero(run):
