@@ -118,7 +118,7 @@ def prepare(
         totals.append(length.total_steps or 0)
         schedulers = [item for item in facts.schedulers if is_stepped_by(adapter, item.scheduler)]
         own_facts = replace(facts, schedulers=schedulers)
-        adapter.observers.append(Diagnosis(adapter, adapters, length, own_facts))
+        adapter.observer = Diagnosis(adapter, adapters, length, own_facts)
     return max(totals) or None
 
 

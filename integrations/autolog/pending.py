@@ -95,9 +95,8 @@ class PendingOptimizer:
             adapter.probe.has_lost_count = False  # Autolog has a warning of its own for that.
             if self._scheduler:  # Its count is taken on trust until `knows_position` is asked.
                 adapter.place_in_run(self._scheduler.count_at_load, offset=0, is_new=False)
-            for observer in adapter.observers:
-                if isinstance(observer, Diagnosis):
-                    observer.quiet_updates = MIN_UPDATES - 1
+            if isinstance(adapter.observer, Diagnosis):
+                adapter.observer.quiet_updates = MIN_UPDATES - 1
             adapter.attach(cast(Recorder, self._backlog))
         self._first_step = self.count
 

@@ -143,7 +143,7 @@ class KerasFit:
             is_loaded=is_loaded,
             has_lone_modifier=self._modifier is not None,
         )
-        adapter.observers.append(KerasDiagnosis(adapter, facts))
+        adapter.observer = KerasDiagnosis(adapter, facts)
         return adapter, estimate.at_start
 
     def _schedule_for(

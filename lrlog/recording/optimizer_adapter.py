@@ -146,7 +146,7 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
         tags: The tag of each series.
         schedule: What sets the rate, if lrlog does.
         driven_rates: The rates that it set last, or nothing once it has let go of the rate.
-        observers: They see the updates too. Add them before `attach`.
+        observer: It sees the updates too. Set it before `attach`. The default does nothing.
         step_guard: The guard for all that counts updates or sets rates. After a failure the count
             cannot be trusted, so nothing more is logged. Under `schedule=` its errors reach the
             user instead.
@@ -165,7 +165,7 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
         self.stem = self.tags[Series()]
         self.schedule: BoundSchedule | None = None
         self.driven_rates: list[float] = []
-        self.observers: list[Observer] = []
+        self.observer = Observer()
         self.step_guard = Guard()
         self._suffix = suffix
         self._observer_guard = Guard()
@@ -200,7 +200,7 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
     # What the recorder calls.
 
     def attach(self, recorder: Recorder) -> None:
-        """Start the probe and the observers, and tell the recorder of the schedule."""
+        """Start the probe and the observer, and tell the recorder of the schedule."""
         super().attach(recorder)
         if self.schedule:
             self.step_guard = ErrorsReachUser()
@@ -212,9 +212,8 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
         self.probe.attach(self)
         if self.schedule:
             self._describe_schedule(self.schedule)
-        for observer in self.observers:
-            with self._observer_guard:
-                observer.begin()
+        with self._observer_guard:
+            self.observer.begin()
 
     def settle(self) -> None:
         """Wait for the pending readings, and have the probe look for changes."""
@@ -228,17 +227,15 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
         self.report(self.count - 1, self.probe.read_sampled(), is_sampled=True)
 
     def finish(self) -> None:
-        """Let the observers finish."""
-        for observer in self._working_observers():
-            with self._observer_guard:
-                observer.finish()
+        """Let the observer finish."""
+        with self._observer_guard:
+            self._working_observer().finish()
 
     def detach(self) -> None:
-        """Stop the probe and the observers."""
+        """Stop the probe and the observer."""
         self._pending.clear()
         self.probe.detach()
-        for observer in self.observers:
-            observer.detach()
+        self.observer.detach()
 
     # What the probe calls.
 
@@ -270,10 +267,9 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
 
     def note_step(self) -> None:
         """Say that the optimizer has just been stepped, whether or not it moved the weights."""
-        for observer in self._working_observers():
-            if self.count >= observer.due:
-                with self._observer_guard:
-                    observer.see_step()
+        if self.count >= self.observer.due:
+            with self._observer_guard:
+                self._working_observer().see_step()
 
     @property
     def pending_count(self) -> int:
@@ -301,10 +297,9 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
         """Count one more update, and report the values that it used."""
         step = self.count
         try:
-            for observer in self._working_observers():
-                if step >= observer.due:
-                    with self._observer_guard:
-                        observer.see_update(step, self._known(values))
+            if step >= self.observer.due:
+                with self._observer_guard:
+                    self._working_observer().see_update(step, self._known(values))
             self.report(step, values)
         finally:  # A check may stop the run, and the update has been made all the same.
             self.count = step + 1
@@ -322,12 +317,12 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
         self.count = own_count + self.offset
         with self.recorder.guard:
             self.recorder.resume(self.count, list(self.tags.values()))
-        for observer in self._working_observers():
-            with self._observer_guard:
-                observer.restart()
+        with self._observer_guard:
+            self._working_observer().restart()
 
-    def _working_observers(self) -> Sequence[Observer]:
-        return () if self._observer_guard.has_failed else self.observers
+    def _working_observer(self) -> Observer:
+        """Return the observer, or one that does nothing once it has failed."""
+        return Observer() if self._observer_guard.has_failed else self.observer
 
     def _known(self, values: Values) -> dict[str, float]:
         """Return the values that are known, by tag, and warn of the others."""
