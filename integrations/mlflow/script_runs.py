@@ -17,9 +17,12 @@ class TrackedRun(NamedTuple):
     tracking_uri: str
 
 
-def uses_mlflow() -> bool:
-    """Return whether the script has imported MLflow, and the import has finished."""
-    return hasattr(sys.modules.get("mlflow"), "active_run")
+def has_run() -> bool:
+    """Return whether the script has imported MLflow, and has an active run or was given one."""
+    mlflow: Any = sys.modules.get("mlflow")
+    if not hasattr(mlflow, "active_run"):  # It is missing too while the import is under way.
+        return False
+    return bool(mlflow.active_run() or os.environ.get("MLFLOW_RUN_ID"))
 
 
 def lightning_logger_types() -> tuple[Any, ...]:

@@ -149,3 +149,17 @@ def test_a_tracker_is_loaded_and_followed_only_once_the_program_imports_it(mlflo
     """
     run_id = python(source).stdout.splitlines()[0]
     assert mlflow_pairs(mlflow_store, run_id, "lrlog/learning_rate") == [(0, 0.25)]
+
+
+def test_a_program_that_only_imports_mlflow_does_not_wait_for_its_database_library():
+    source = """
+        import sys
+        import mlflow
+        import lrlog
+
+        imported = set(sys.modules)
+        with lrlog.Recorder() as log:
+            log.record(0, 0.5)
+        assert "sqlalchemy" not in sys.modules.keys() - imported
+    """
+    assert "No tracker was found" in python(source).stderr
