@@ -33,6 +33,24 @@ def compiled_model(schedule_length):
     return model
 
 
+def training_data(batch_size, epoch_length):
+    """Return the arguments of `fit` that give it its batches."""
+    shape = (epoch_length * batch_size, WIDTH)
+    inputs = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+    if keras.backend.backend() != "tensorflow":
+        return {"x": inputs, "y": inputs, "batch_size": batch_size}
+
+    # For arrays, TensorFlow builds a pipeline in each epoch and tunes it in the background. The
+    # time for that varies by far more than lrlog costs, so this one is endless and is not tuned.
+    import tensorflow as tf
+
+    batch = inputs[:batch_size]
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    endless = tf.data.Dataset.from_tensors((batch, batch)).repeat().with_options(options)
+    return {"x": endless, "steps_per_epoch": epoch_length}
+
+
 def wait_for_device():
     """Wait for the updates so far. On a CPU, only JAX computes asynchronously."""
     if keras.backend.backend() == "jax":
@@ -52,8 +70,7 @@ def fit(request, stopwatch):
     model = compiled_model(request.schedule_length)
     model.optimizer.iterations.assign(0)
     epoch_length = min(EPOCH_LENGTH, request.updates)
-    shape = (epoch_length * request.batch_size, WIDTH)
-    inputs = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+    data = training_data(request.batch_size, epoch_length)
     callbacks = [StopwatchCallback(stopwatch)]
     if request.destination == "writer":
         callbacks.append(keras.callbacks.TensorBoard(tempfile.mkdtemp(dir="."), write_graph=False))
@@ -61,12 +78,5 @@ def fit(request, stopwatch):
     with stopwatch.timing(request, wait_for_device):
         if request.is_logged:
             callbacks.append(lrlog_callback(request.destination))
-        model.fit(
-            inputs,
-            inputs,
-            batch_size=request.batch_size,
-            epochs=request.updates // epoch_length,
-            shuffle=False,
-            callbacks=callbacks,
-            verbose=0,
-        )
+        epochs = request.updates // epoch_length
+        model.fit(**data, epochs=epochs, shuffle=False, callbacks=callbacks, verbose=0)
