@@ -86,6 +86,7 @@ ROWS = {
     "keras-torch-writer": keras_row("torch", "writer"),
     "optax": Row("optax, `TensorBoardSink`", "optax_loop"),
     "trackers": Row("A torch loop, three trackers, MLflow on SQLite", "torch_loop", "trackers"),
+    "clients": Row("The calls to MLflow and W&B alone, without lrlog", "torch_loop", "clients"),
     "distilgpt2": FINE_TUNE,
     "distilgpt2-run": replace(
         FINE_TUNE, label="distilgpt2, `lrlog run`", destination="writer", launcher=LRLOG_RUN
@@ -226,7 +227,8 @@ def run_rounds(row: Row, updates: int) -> tuple[Round, Round]:
 
         first_logged, first_bare = take_turns(workers, [logged, bare])
         second_bare, second_logged = take_turns(workers, [bare, logged])
-        if logged.is_logged:
+        has_journal = logged.is_logged and row.destination != "clients"
+        if has_journal:
             for worker in workers:
                 check_logging(worker, updates)
     return Round(first_bare, first_logged), Round(second_bare, second_logged)

@@ -1,13 +1,21 @@
-"""A plain torch loop with a scheduler. Its destinations are "sink" and "trackers"."""
+"""A plain torch loop with a scheduler.
+
+Its destinations are "sink", "trackers", and "clients". The last uses no lrlog. It only makes the
+calls to MLflow and W&B that "trackers" cannot do without, and so shows how much of that is theirs.
+"""
 
 import contextlib
 import functools
+import itertools
+import time
 
 import torch
 
 import lrlog
 from workloads import PEAK_RATE
 from workloads.torch_model import batch_of, network
+
+POINTS_PER_CALL = 200  # As in lrlog's own calls to MLflow. Larger ones are no cheaper.
 
 
 @functools.cache
@@ -21,8 +29,39 @@ def start_tracker_runs():
     wandb.init(project="benchmark")
 
 
+@contextlib.contextmanager
+def calling_clients(optimizer):
+    """Send each update's rate to MLflow and W&B, in batches, which costs the least."""
+    import mlflow
+    import wandb
+
+    client = mlflow.MlflowClient()
+    run_id = mlflow.active_run().info.run_id
+    steps = itertools.count()
+    unsent = []
+
+    def send():
+        client.log_batch(run_id, unsent, synchronous=True)
+        for metric in unsent:
+            wandb.log({metric.key: metric.value, "update": metric.step})
+        unsent.clear()
+
+    def note_rate(*hook_arguments):
+        rate = optimizer.param_groups[0]["lr"]
+        milliseconds = time.time_ns() // 10**6
+        unsent.append(mlflow.entities.Metric("learning_rate", rate, milliseconds, next(steps)))
+        if len(unsent) == POINTS_PER_CALL:
+            send()
+
+    with optimizer.register_step_post_hook(note_rate):
+        yield
+    send()
+
+
 def attach(optimizer, destination):
     """Return a logger for the optimizer."""
+    if destination == "clients":
+        return calling_clients(optimizer)
     sinks = [lrlog.TensorBoardSink("tensorboard")]
     if destination == "trackers":
         sinks += [lrlog.MLflowSink(), lrlog.WandbSink(own_rows=True)]
@@ -31,7 +70,7 @@ def attach(optimizer, destination):
 
 def fit(request, stopwatch):
     """Run one fit."""
-    if request.destination == "trackers":
+    if request.destination in ("trackers", "clients"):
         start_tracker_runs()
     model = network()
     batch = batch_of(request.batch_size)
