@@ -24,7 +24,8 @@ class _BuiltIn(NamedTuple):
     Attributes:
         module: The module of its sink.
         name: The sink's class.
-        client: The package that a program has imported if it has a run there, if there is one.
+        client: A package without which a program can have no run there. If this is None, the
+            tracker may always be in use.
     """
 
     module: str
