@@ -37,7 +37,7 @@ def results():
 )
 def test_every_rank_is_driven_and_only_rank_0_writes_across_a_distributed_checkpoint(wrapper):
     torchrun(f"""
-    import json, torch, lrlog
+    import json, os, torch, lrlog
     import torch.distributed as dist
     import torch.distributed.checkpoint as dcp
     from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -77,8 +77,12 @@ def test_every_rank_is_driven_and_only_rank_0_writes_across_a_distributed_checkp
         before = calls()
         log.close()
         collectives.append(calls() - before)
-    json.dump([moves, sum(collectives), calls()], open(f"result{{rank}}.json", "w"))
+    with open(f"result{{rank}}.json", "w") as file:
+        json.dump([moves, sum(collectives), calls()], file)
     dist.destroy_process_group()
+    # Gloo's thread may still be freeing the checkpoint's tensors. If Python shuts down meanwhile,
+    # the process aborts, with or without lrlog.
+    os._exit(0)
     """)
     logged = pairs(lrlog.read("rank0.jsonl"))
     for moves, our_collectives, all_collectives in results():
