@@ -17,12 +17,9 @@ class TrackedRun(NamedTuple):
     tracking_uri: str
 
 
-def has_run() -> bool:
-    """Return whether the script has imported MLflow, and has an active run or was given one."""
-    mlflow: Any = sys.modules.get("mlflow")
-    if not hasattr(mlflow, "active_run"):  # It is missing too while the import is under way.
-        return False
-    return bool(mlflow.active_run() or os.environ.get("MLFLOW_RUN_ID"))
+def uses_mlflow() -> bool:
+    """Return whether the script has imported MLflow, and the import has finished."""
+    return hasattr(sys.modules.get("mlflow"), "active_run")
 
 
 def lightning_logger_types() -> tuple[Any, ...]:
@@ -36,14 +33,19 @@ def lightning_runs(reporters: Iterable[Any]) -> list[TrackedRun]:
     return [TrackedRun(logger.run_id, logger.experiment.tracking_uri) for logger in loggers]
 
 
-def script_run_id(uri: str, reporters: Iterable[Any] = ()) -> str | None:
+def script_run_id(uri: str | None = None, reporters: Iterable[Any] = ()) -> str | None:
     """Return the active run at `uri`, or else the trainer's, or else `MLFLOW_RUN_ID`.
 
     Each thread has its own active run, so only the training thread can ask for it.
+
+    Args:
+        uri: The tracking URI. None stands for the script's current one, and saves the 150 ms that
+            MLflow takes to work out its default if the script has no run.
+        reporters: The trainer's loggers.
     """
     mlflow = sys.modules["mlflow"]
     active_run = mlflow.active_run()
-    if active_run and uri == mlflow.get_tracking_uri():
+    if active_run and uri in (None, mlflow.get_tracking_uri()):
         return str(active_run.info.run_id)
     for run in lightning_runs(reporters):
         if run.tracking_uri == uri:

@@ -199,10 +199,9 @@ class MLflowSink(Sink, MLflowRun):
         """Return sinks for the runs of Lightning's loggers, or else for the script's run."""
         if runs := script_runs.lightning_runs(trainer.reporters):
             return [cls(run.run_id, tracking_uri=run.tracking_uri) for run in runs]
-        # MLflow takes 150 ms to work out its default URI, so it is asked only if there is a run.
-        if not script_runs.has_run():
+        if not script_runs.uses_mlflow():
             return []
-        run_id = script_runs.script_run_id(script_runs.current_tracking_uri())
+        run_id = script_runs.script_run_id()
         return [cls(run_id)] if run_id else []
 
     @classmethod
