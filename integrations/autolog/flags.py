@@ -12,7 +12,7 @@ def pass_on(target: str | None, options: dict[str, Any]) -> None:
     os.environ[_VARIABLE] = json.dumps({"target": target, "options": options})
 
 
-def are_given() -> bool:
+def is_under_lrlog_run() -> bool:
     """Return whether this process belongs to a script under `lrlog run`."""
     return _VARIABLE in os.environ
 

@@ -52,7 +52,7 @@ def _run_as_child(command: list[str], marker_path: str) -> NoReturn:
 
 def start_in_script() -> None:
     """Turn autolog on, if this process belongs to a script under `lrlog run`."""
-    if not flags.are_given():
+    if not flags.is_under_lrlog_run():
         return
     if os.environ[_FIRST_PROCESS] == str(os.getpid()):
         atexit.register(marker.say_if_nothing_trained, os.environ[marker.VARIABLE], os.getpid())

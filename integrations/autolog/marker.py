@@ -12,15 +12,10 @@ import sys
 VARIABLE = "LRLOG_RUN_MARKER"
 
 
-def is_under_lrlog_run() -> bool:
-    """Return whether this is a process of a script under `lrlog run`."""
-    return VARIABLE in os.environ
-
-
 def note_training() -> None:
     """Remove the file, if this is a process of `lrlog run`."""
-    if is_under_lrlog_run():
-        _remove_once(os.environ[VARIABLE])
+    if path := os.environ.get(VARIABLE):
+        _remove_once(path)
 
 
 def say_if_nothing_trained(path: str, pid: int) -> None:

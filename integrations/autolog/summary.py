@@ -15,8 +15,9 @@ from lrlog.analysis.evidence import Evidence
 from lrlog.analysis.explaining import explain_curve
 from lrlog.analysis.findings import Finding
 from lrlog.analysis.runs import RunLog
+from lrlog.analysis.wording import counted
 from lrlog.common.messages import log
-from lrlog.integrations.autolog import marker, output
+from lrlog.integrations.autolog import flags, output
 
 MIN_UPDATES = 10  # Outside a trainer, an optimizer with fewer is not logged.
 
@@ -163,7 +164,7 @@ class RunSummary:
             return None
         has_moved = self.curve.values.min() < self.curve.values.max()
         if not self.knows_length and (has_moved or self.evidence.not_checked):
-            option = "--total-steps" if marker.is_under_lrlog_run() else "total_steps= to autolog"
+            option = "--total-steps" if flags.is_under_lrlog_run() else "total_steps= to autolog"
             return f"To have the schedule checked against the run's length, give {option}."
         if self.evidence.not_checked:
             return f"The rates to come were not checked, because {self.evidence.not_checked}."
@@ -178,11 +179,11 @@ class RunSummary:
         updates = self.steps.stop
         end = self.evidence.end
         if not end:
-            return f"It made {_counted(len(self.steps), 'update')}."
+            return f"It made {counted(len(self.steps), 'update')}."
         if updates < end:
             return f"It ended after {updates:,} of the schedule's {end:,} updates."
         if updates == end:
-            return f"It completed the schedule's {_counted(end, 'update')}."
+            return f"It completed the schedule's {counted(end, 'update')}."
         return f"It ended after {updates:,} updates, and the schedule has {end:,}."
 
     def _codes(self) -> str:
@@ -237,7 +238,7 @@ def report() -> None:
         for line in lines:
             log.warning("%s", line)
         for reason, count in left_out.items():
-            optimizers = _counted(count, "optimizer")
+            optimizers = counted(count, "optimizer")
             output.warnings.once("Not logged: %s that %s.", optimizers, reason, about=reason)
 
 
@@ -261,7 +262,7 @@ def _table(runs: Sequence[RunSummary]) -> list[str]:
 
     advice = _where_to_see([run.storage for run in runs])
     if len(runs) > _MAX_ROWS:
-        advice = f"The table leaves out {_counted(len(runs) - _MAX_ROWS, 'run')}. {advice}".strip()
+        advice = f"The table leaves out {counted(len(runs) - _MAX_ROWS, 'run')}. {advice}".strip()
     return [*lines, advice] if advice else lines
 
 
@@ -277,7 +278,3 @@ def _where_to_see(storages: Sequence[Storage]) -> str:
     if len(folders) > 1 or None in folders:
         return ""
     return f"To see each curve, run: lrlog explain {shlex.quote(str(folders.pop()))}"
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
