@@ -1,7 +1,7 @@
 """A plain torch loop with a scheduler.
 
-Its destinations are "sink", "trackers", and "clients". The last uses no lrlog. It only makes the
-calls to MLflow and W&B that "trackers" cannot do without, and so shows how much of that is theirs.
+Its destinations are "sink", "trackers", and "clients". The last sends the same points straight to
+MLflow and W&B, without lrlog. It shows how much of the cost of "trackers" is that of their clients.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ def start_tracker_runs():
 
 @contextlib.contextmanager
 def calling_clients(optimizer):
-    """Send each update's rate to MLflow and W&B, in batches, which costs the least."""
+    """Send each update's rate to MLflow and W&B, in batches, as lrlog does."""
     import mlflow
     import wandb
 

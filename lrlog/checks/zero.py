@@ -28,6 +28,7 @@ _ZEROS_OF_WHOLE_LOG = 4  # A sparse log of nothing but this many zeros is no cyc
 def find(run: RunLog) -> Iterator[Symptom]:
     """Yield the first stretch at 0 that is too long to be healthy."""
     curves = list(run.curves.values())
+    # Most runs have no 0. They skip the search below, whose first use imports `numpy.ma`.
     has_zeros = any((curve.values == 0).any() for curve in curves)
     if not has_zeros or any(map(_may_be_rounded_to_zero, curves)):
         return

@@ -86,7 +86,8 @@ class Pipeline:
         self.writes = self._run.trainer.writes and ranks.is_surely_first()
         if not self.writes:
             return
-        trackers.in_use()  # To load their sinks later would delay the first update.
+        # This imports the trackers' sinks now, so that the first update need not wait for that.
+        trackers.in_use()
         try:
             with ErrorsReachUser():
                 for sink in self._choice.explicit:

@@ -405,7 +405,10 @@ class Recorder:
         self._run.status = status
 
     def note_new_logger(self) -> None:
-        """Do nothing when another logger is attached to the same optimizer. autolog's gives way."""
+        """Learn that another logger has been attached to the same optimizer.
+
+        A recorder goes on logging. Autolog's subclass overrides this to close itself.
+        """
 
     def disconnect(self) -> None:
         """Go on without sinks and checks, as a forked child must: those are its parent's.
