@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -23,17 +23,20 @@ _CHUNK_CHARACTERS = MAX_LINE_BYTES // 2  # Some thousand lines, which are decode
 _LINE_START = '{"step":'
 _LINES_SAMPLED = 10  # This many lines after a damaged first line show whether it is a journal.
 
+_Step = Annotated[int, msgspec.Meta(gt=-(2**63), le=2**63 - 1)]
+_Value = float | Literal["Infinity", "-Infinity"] | None  # JSON has no infinity, and NaN is null.
+
 
 class Line(msgspec.Struct, gc=False):
     """A line of the journal: the fields of a `Point`, and on some lines settings or a plan."""
 
-    step: Annotated[int, msgspec.Meta(gt=-(2**63), le=2**63 - 1)]
+    step: _Step
     tag: str
-    value: float | Literal["Infinity", "-Infinity"] | None
+    value: _Value
     wall_time: float = 0.0
     epoch: int | None = None
     settings: Any = msgspec.UNSET
-    plan: Any = msgspec.UNSET
+    plan: Sequence[tuple[_Step, _Value]] | msgspec.UnsetType | None = msgspec.UNSET
 
 
 _decode_lines = msgspec.json.Decoder(Line).decode_lines
@@ -84,7 +87,7 @@ class JournalFile(LogFile):
         for lines in self._chunks():
             for line in lines:
                 if tags is None or line.tag in tags:
-                    value = math.nan if line.value is None else float(line.value)
+                    value = _as_float(line.value)
                     yield Point(line.step, line.tag, value, line.wall_time, line.epoch)
 
     def read_settings(self) -> Iterator[StoredSettings]:
@@ -170,6 +173,9 @@ def _settings_in(lines: Iterable[Line]) -> Iterator[StoredSettings]:
 
 def _plan_in(lines: Iterable[Line]) -> Iterator[Point]:
     for line in lines:
-        if isinstance(line.plan, list):
-            for step, value in line.plan:
-                yield Point(step, line.tag, value, line.wall_time, None)
+        for step, value in line.plan or ():
+            yield Point(step, line.tag, _as_float(value), line.wall_time, None)
+
+
+def _as_float(value: _Value) -> float:
+    return math.nan if value is None else float(value)

@@ -151,6 +151,27 @@ def test_a_line_with_a_step_or_a_tag_that_no_tracker_takes_is_damaged(step, tag,
     assert "1 damaged line" in warned()[-1]
 
 
+@pytest.mark.parametrize("plan", [5, [5], [[1]], [["a", "b"]], [[2**63, 0.1]]], ids=str)
+def test_a_line_with_a_malformed_plan_is_damaged(plan, warned):
+    line = {"step": 1, "tag": "learning_rate", "value": 0.1, "plan": plan}
+    with write([0]).open("a") as journal:
+        print(json.dumps(line), file=journal)
+    assert steps(lrlog.read("run.jsonl")) == [0]
+    assert "1 damaged line" in warned()[-1]
+
+
+def test_a_plan_as_pandas_saves_it_is_not_damaged(warned):
+    Path("run.jsonl").write_text(
+        '{"step":0,"tag":"learning_rate","value":0.1,"plan":[[0.0,0.1],[9.0,null]]}\n'
+        '{"step":1,"tag":"learning_rate","value":0.1,"plan":null}\n'
+    )
+    first, last = lrlog.JournalSink("run.jsonl").read_plan()
+    assert (first.step, first.value, last.step) == (0, 0.1, 9)
+    assert math.isnan(last.value)
+    assert steps(lrlog.read("run.jsonl")) == [0, 1]
+    assert not warned()
+
+
 @pytest.mark.parametrize(("other_tag", "warnings"), [("a", 1), ("b", 0)])
 def test_only_another_writer_of_the_same_series_is_warned_of(other_tag, warnings, warned):
     ours, other = lrlog.JournalSink("run.jsonl"), lrlog.JournalSink("run.jsonl")
