@@ -126,5 +126,10 @@ class Settings:
         values["optimizers"] = tuple(stored.get("optimizers", ()))
         evidence = stored.get("evidence", {})
         values["evidence"] = {tag: Evidence.from_dict(known) for tag, known in evidence.items()}
-        values["findings"] = tuple(Finding(**finding) for finding in stored.get("findings", ()))
+        values["findings"] = tuple(map(_finding_from, stored.get("findings", ())))
         return cls(**values)
+
+
+def _finding_from(stored: Mapping[str, Any]) -> Finding:
+    values = {name: stored[name] for name in Finding._fields}
+    return Finding(**values, cause=stored.get("cause"))

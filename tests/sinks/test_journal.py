@@ -242,3 +242,13 @@ def test_a_failure_to_look_at_another_writers_lines_repeats_no_point(monkeypatch
         log.record(1, 0.25)
     assert Path.open is real_open
     assert pd.read_json("run.jsonl", lines=True).step.tolist() == [0, 7, 1]
+
+
+def test_a_stored_finding_with_a_key_of_a_later_version_opens():
+    finding = {"code": "zero", "tag": "learning_rate", "step": 0, "message": "It is 0."}
+    sink = lrlog.JournalSink("run.jsonl")
+    sink.write_settings({"findings": [finding | {"cause": "idle", "severity": "high"}]})
+    sink.write([lrlog.Point(0, "learning_rate", 0.0, 0.0, 0)])
+    sink.close()
+    (stored,) = sink.read_run(None).latest_settings.findings
+    assert stored._asdict() == finding | {"cause": "idle"}
