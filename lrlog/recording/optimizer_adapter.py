@@ -267,9 +267,10 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
 
     def note_step(self) -> None:
         """Say that the optimizer has just been stepped, whether or not it moved the weights."""
-        if self.count >= self.observer.due:
+        observer = self._working_observer()
+        if self.count >= observer.due:
             with self._observer_guard:
-                self._working_observer().see_step()
+                observer.see_step()
 
     @property
     def pending_count(self) -> int:
@@ -296,10 +297,11 @@ class OptimizerAdapter(Adapter, Generic[_Probe]):
     def record_update(self, values: Values) -> None:
         """Count one more update, and report the values that it used."""
         step = self.count
+        observer = self._working_observer()
         try:
-            if step >= self.observer.due:
+            if step >= observer.due:
                 with self._observer_guard:
-                    self._working_observer().see_update(step, self._known(values))
+                    observer.see_update(step, self._known(values))
             self.report(step, values)
         finally:  # A check may stop the run, and the update has been made all the same.
             self.count = step + 1
