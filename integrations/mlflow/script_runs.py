@@ -39,9 +39,9 @@ def script_run_id(uri: str | None = None, reporters: Iterable[Any] = ()) -> str 
     Each thread has its own active run, so only the training thread can ask for it.
 
     Args:
-        uri: The tracking URI. None stands for the script's current one, and saves the 150 ms that
-            MLflow takes to work out its default if the script has no run.
-        reporters: The trainer's loggers.
+        uri: The tracking URI, or None to accept the active run wherever it is. That is quicker
+            than passing the current URI, because MLflow takes 150 ms to work out its default.
+        reporters: The trainer's loggers. Their runs count only if they are at the given `uri`.
     """
     mlflow = sys.modules["mlflow"]
     active_run = mlflow.active_run()
